@@ -1,0 +1,25 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+here = Path(__file__).parent
+lines = (here / "requirements.txt").read_text(encoding="utf-8").splitlines()
+dask = ["dask[distributed]>=2025.1"]
+
+setup(
+    name="tfq_vqdqn",
+    version="0.1.0",
+    description="Quantum deep Q-learning with Cirq, TensorFlow Quantum and Qiskit Aer",
+    long_description=(here / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.11,<3.13",
+    packages=find_packages(include=["tfq_vqdqn*"]),
+    package_data={"tfq_vqdqn": ["py.typed", "experiments/*/*.toml", "reports/templates/*"]},
+    install_requires=[line.partition("#")[0].strip() for line in lines],
+    extras_require={
+        "dask": dask,
+        "dev": [*dask, "pytest", "pytest-xdist", "hypothesis", "ruff", "mypy", "build"],
+    },
+    entry_points={"console_scripts": ["vqdqn = tfq_vqdqn.cli:main"]},
+)

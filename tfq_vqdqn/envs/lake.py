@@ -1,0 +1,28 @@
+"""Gymnasium's frozen lake with the paper's rewards."""
+
+from typing import Any
+
+from gymnasium.envs.toy_text.frozen_lake import MAPS, FrozenLakeEnv
+
+
+class FrozenLake(FrozenLakeEnv):
+    """Goal +1, hole -0.2, any other step -0.01; not slippery unless asked.
+
+    Takes gymnasium's own options: `map_name`, `desc`, `is_slippery`, `success_rate`, `reward_schedule`.
+    """
+
+    def __init__(
+        self,
+        render_mode: str | None = None,
+        map_name: str = "4x4",
+        is_slippery: bool = False,
+        reward_schedule: Any = (1.0, -0.2, -0.01),
+        **options: Any,
+    ) -> None:
+        if map_name is not None and map_name not in MAPS:
+            raise ValueError(f"map_name must be one of {sorted(MAPS)}, got {map_name!r}")
+        if not isinstance(is_slippery, bool):
+            raise ValueError(f"is_slippery must be true or false, got {is_slippery!r}")
+        super().__init__(
+            render_mode, map_name=map_name, is_slippery=is_slippery, reward_schedule=reward_schedule, **options
+        )
