@@ -1,0 +1,1 @@
+"""Circuits, readouts and OpenQASM. Cirq and sympy only."""

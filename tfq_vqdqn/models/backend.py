@@ -1,0 +1,39 @@
+"""Imports TensorFlow, Keras 2 and TensorFlow Quantum, without their start-up noise."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def _silenced_stderr() -> Iterator[None]:
+    """TensorFlow's CUDA plug-ins write to the descriptor itself, whatever the log level."""
+    sys.stderr.flush()
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
+with _silenced_stderr():
+    import tensorflow as tf
+    import tf_keras as keras
+
+    tf.config.list_physical_devices()  # the search for a GPU is noisy too
+
+if tf.keras.layers.Layer is not keras.layers.Layer:
+    raise ImportError(
+        "tf.keras is already Keras 3, which TensorFlow Quantum cannot use: "
+        "restart Python and import tfq_vqdqn before anything that touches tf.keras."
+    )
+
+import tensorflow_quantum as tfq  # noqa: E402
+
+register = keras.saving.register_keras_serializable("tfq_vqdqn")
+
+__all__ = ["keras", "register", "tf", "tfq"]

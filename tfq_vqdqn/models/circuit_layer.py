@@ -1,0 +1,138 @@
+"""A variational circuit as a Keras layer."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import cirq
+import numpy as np
+import sympy
+
+from tfq_vqdqn.circuits.qasm import input_names
+from tfq_vqdqn.circuits.variational import VariationalCircuit, basis_gates
+from tfq_vqdqn.models.backend import keras, register, tf, tfq
+from tfq_vqdqn.seeding import derive_seed, resolve_seed
+
+# From the angles of a circuit's symbolic steps (batch, steps) to its expectation values (batch, outputs).
+Executor = Callable[[tf.Tensor], tf.Tensor]
+
+
+@register
+class CircuitLayer(keras.layers.Layer):
+    """Features in, expectation values out, through `tfq.layers.PQC` or `ControlledPQC`.
+
+        x, a = sympy.symbols("x a")
+        q = cirq.GridQubit(0, 0)
+        layer = vq.CircuitLayer(cirq.Circuit(cirq.rx(x)(q), cirq.ry(a)(q)), [cirq.Z(q)], inputs=[x])
+        model = keras.Sequential([keras.layers.Dense(1), layer, keras.layers.Dense(2)])
+
+    Args:
+        circuit: A Cirq circuit. Every symbol that is not an input is a trainable angle, in natural order.
+        observables: One for each output: Cirq Pauli strings or sums, or text such as "Z0 Z1".
+        inputs: The symbols that take features: a list in the features' order, or {symbol: feature number}.
+            With none, the layer takes one bit for each qubit, in the paper's basis encoding.
+        input_scale: Whether each input symbol has a trainable scale, which starts at 1.
+        init_spread: The standard deviation of the starting angles.
+        seed: Seeds the starting angles.
+    """
+
+    def __init__(
+        self,
+        circuit: cirq.AbstractCircuit | VariationalCircuit,
+        observables: Sequence[Any] = (),
+        inputs: Sequence[Any] | Mapping[Any, int] = (),
+        input_scale: bool = False,
+        init_spread: float = 1.0,
+        seed: int | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        if not isinstance(circuit, VariationalCircuit):
+            circuit = VariationalCircuit(circuit, observables, inputs, input_scale)
+        self.variational = circuit
+        self.init_spread = init_spread
+        self._executor: Executor | None = None
+        self.input_spec = keras.layers.InputSpec(shape=(None, circuit.feature_count))
+        body, read = _for_tfq(circuit), list(circuit.observables)
+        self.input_scales = None
+        if circuit.inputs:
+            self.pqc = tfq.layers.ControlledPQC(body, read)
+            self.angles = self.add_weight("angles", [len(circuit.symbols)], initializer="zeros")
+            if circuit.input_scale:
+                self.input_scales = self.add_weight("input_scale", [len(circuit.inputs)], initializer="ones")
+        else:
+            self.pqc = tfq.layers.PQC(body, read, initializer="zeros")
+            self.angles = self.pqc.parameters
+            self._set_bits = tfq.convert_to_tensor([cirq.Circuit(basis_gates(q, 1)) for q in circuit.qubits])
+        self._empty = tfq.convert_to_tensor([cirq.Circuit()])
+        self.initialize(seed)
+
+    def initialize(self, seed: int | None) -> None:
+        """Draws new starting weights."""
+        generator = np.random.default_rng(derive_seed(resolve_seed(seed), "weights"))
+        self.angles.assign(self.init_spread * generator.standard_normal(self.angles.shape))
+        if self.input_scales is not None:
+            self.input_scales.assign(tf.ones_like(self.input_scales))
+
+    def call(self, features: tf.Tensor) -> tf.Tensor:
+        circuit = self.variational
+        if self._executor:
+            return self._executor(self.step_angles(features))
+        empty = tf.tile(self._empty, tf.shape(features)[:1])
+        if circuit.inputs:
+            weight, feature = zip(*(circuit.sources[s] for s in [*circuit.symbols, *circuit.inputs]), strict=True)
+            values = self.pqc([empty, self._products(features, weight, feature)])
+        else:
+            # Joined protocol buffers merge, so each qubit's gates are serialised once and never again.
+            values = self.pqc(empty + tf.strings.reduce_join(tf.where(features > 0.5, self._set_bits, ""), 1))
+        return tf.ensure_shape(values, self.compute_output_shape(features.shape))
+
+    def compute_output_shape(self, input_shape: Any) -> tf.TensorShape:
+        return tf.TensorShape([input_shape[0], len(self.variational.observables)])
+
+    def flat_weights(self) -> tf.Tensor:
+        """The weights as `AngleTable` numbers them."""
+        return tf.concat([[1.0], self.angles, [] if self.input_scales is None else self.input_scales], 0)
+
+    def step_angles(self, features: tf.Tensor) -> tf.Tensor:
+        """The angle of each symbolic elementary gate, for each sample."""
+        table = self.variational.angles.select(self.variational.symbolic_steps)
+        return self._products(features, table.weight, table.feature) * table.factor.astype(np.float32)
+
+    def _products(self, features: tf.Tensor, weight: Any, feature: Any) -> tf.Tensor:
+        padded = tf.pad(features, [[0, 0], [1, 0]], constant_values=1)
+        return tf.gather(self.flat_weights()[None], weight, axis=1) * tf.gather(padded, feature, axis=1)
+
+    @contextmanager
+    def running_on(self, executor: Executor | None) -> Iterator[None]:
+        """While this is open, calls and traces go to `executor` in place of TensorFlow Quantum."""
+        self._executor = executor
+        try:
+            yield
+        finally:
+            self._executor = None
+
+    def get_config(self) -> dict[str, Any]:
+        base = {"name": self.name, "trainable": self.trainable, "dtype": self.dtype}
+        return {**base, "circuit": self.variational.json, "init_spread": self.init_spread}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "CircuitLayer":
+        return cls(**{**config, "circuit": VariationalCircuit.from_json(config["circuit"])})
+
+
+def circuit_layer_of(model: keras.Model) -> CircuitLayer:
+    """The one quantum layer that a device can stand in for."""
+    layers = [layer for layer in model._flatten_layers() if isinstance(layer, CircuitLayer)]
+    if len(layers) != 1:
+        raise ValueError(f"a device needs a model with exactly one vq.CircuitLayer, but this has {len(layers)}")
+    return layers[0]
+
+
+def _for_tfq(circuit: VariationalCircuit) -> cirq.Circuit:
+    """TFQ orders weights by sorting their names as strings, and cannot read a qubit that has no gate."""
+    names = [*circuit.symbols, *circuit.inputs]
+    padded = dict(zip(names, map(sympy.Symbol, input_names("tfq_", len(names))), strict=True))
+    renamed = {sympy.Symbol(name): symbol for name, symbol in padded.items()}
+    body = cirq.resolve_parameters(circuit.body.unfreeze(), renamed, recursive=False)
+    return body + [cirq.I(qubit) for qubit in circuit.qubits if qubit not in circuit.body.all_qubits()]

@@ -1,0 +1,69 @@
+"""Chooses an encoding and a circuit that suit an environment."""
+
+import gymnasium as gym
+from gymnasium.envs.toy_text.frozen_lake import FrozenLakeEnv
+
+from tfq_vqdqn.circuits.ansatz import layered_circuit
+from tfq_vqdqn.circuits.readout import default_readouts
+from tfq_vqdqn.circuits.variational import VariationalCircuit, check_qubit_count
+from tfq_vqdqn.envs.radio import CognitiveRadio
+from tfq_vqdqn.models.options import CircuitOptions
+from tfq_vqdqn.observations.encoding import Encoding, bits_for
+from tfq_vqdqn.observations.layout import Layout, discrete_actions
+
+_MOST_BASIS_BITS = 12
+_MOST_DEFAULT_QUBITS = 8
+
+
+def completed(options: CircuitOptions, env: gym.Env) -> CircuitOptions:
+    """The options with every None replaced by a sound choice."""
+    actions, layout = len(discrete_actions(env)), Layout.of(env.observation_space)
+    bits = Encoding.needed_bits(layout)
+    encoding = options.encoding or ("basis" if layout.finite and bits <= _MOST_BASIS_BITS else "angle")
+    angle = encoding == "angle"
+    if encoding == "amplitude":
+        qubits = bits_for(Encoding(layout, "amplitude").width + 1)
+    else:
+        for_actions = actions if actions <= _MOST_DEFAULT_QUBITS else bits_for(actions + 1)
+        qubits = max(min(layout.width, _MOST_DEFAULT_QUBITS) if angle else bits, for_actions)
+    qubits = options.qubits or qubits
+    check_qubit_count(qubits)
+    # A bare expectation value cannot reach the returns of most tasks.
+    paper_task = encoding == "basis" and isinstance(env.unwrapped, FrozenLakeEnv | CognitiveRadio)
+    output_scale = not paper_task if options.output_scale is None else options.output_scale
+    defaults = {
+        "encoding": encoding,
+        "layers": 5 if angle else 2,
+        "qubits": qubits,
+        "rotations": "yz" if angle else "zyz",
+        "entanglement": "ring" if angle else "chain",
+        "entangler": "cz" if angle else "cnot",
+        "readouts": options.readouts or default_readouts(qubits, actions, paired=angle),
+        "output_scale": output_scale,
+        "input_scale": angle,
+        "init_spread": 1.0 if output_scale else 0.01,
+    }
+    return options.replace(**{key: value for key, value in defaults.items() if getattr(options, key) is None})
+
+
+def encoding_and_circuit(options: CircuitOptions, layout: Layout) -> tuple[Encoding, VariationalCircuit]:
+    """Takes options that `completed` has filled in."""
+    assert options.encoding and options.qubits and options.rotations
+    angle, basis = options.encoding == "angle", options.encoding == "basis"
+    encoding = Encoding(layout, options.encoding, options.rescale and angle, options.qubits if basis else 0)
+    if options.input_scale and not angle:
+        raise ValueError(f"input_scale needs angle encoding, but the encoding is {options.encoding}")
+    if options.encoding == "amplitude" and 2**options.qubits != encoding.width + 1:
+        raise ValueError(f"amplitude encoding takes {bits_for(encoding.width + 1)} qubits, got {options.qubits}")
+    circuit = layered_circuit(
+        encoding=options.encoding,
+        qubit_count=options.qubits,
+        features=encoding.width,
+        layers=options.layers,
+        rotations=options.rotations.lower(),
+        entanglement=options.entanglement,
+        entangler=options.entangler,
+        input_scale=options.input_scale,
+        readouts=options.readouts,
+    )
+    return encoding, circuit

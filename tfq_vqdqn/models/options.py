@@ -1,0 +1,67 @@
+"""The options of the built-in networks. Loads without TensorFlow."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from tfq_vqdqn.settings import Count, NonNegative, Settings
+
+
+class CircuitOptions(Settings):
+    """The options of `QNetwork.for_env`. Those left as None follow from the environment.
+
+    Attributes:
+        encoding: "basis" for discrete observations of up to 12 bits, else "angle"; or "amplitude".
+        layers: 2, as in the paper; 5 under angle encoding, as in TensorFlow Quantum's tutorial.
+        qubits: Enough for the observation, and one for each action if there are at most 8.
+        rotations: Each qubit's trainable rotations in a layer: "zyz" (Rot); "yz" under angle encoding.
+        entanglement: "chain"; "ring" under angle encoding; or "full".
+        entangler: "cnot"; "cz" under angle encoding.
+        readouts: A Pauli string for each action, such as "Z0 Z1". The default is Z on qubit a for action a.
+        bias: Whether to add a trainable bias to each Q-value.
+        output_scale: Whether to multiply each by a trainable scale. On, but for the paper's two tasks.
+        input_scale: Whether each uploaded angle has a trainable scale. On under angle encoding.
+        rescale: Under angle encoding, whether to map observations onto ±π/2 first.
+        init_spread: The standard deviation of the starting angles: the paper's 0.01; 1 with an output scale.
+    """
+
+    kind: Literal["circuit"] = "circuit"
+    encoding: Literal["basis", "angle", "amplitude"] | None = None
+    layers: Annotated[Count, Field(le=10_000)] | None = None
+    qubits: Count | None = None
+    rotations: Annotated[str, Field(pattern="^[xyzXYZ]+$")] | None = None
+    entanglement: Literal["chain", "ring", "full"] | None = None
+    entangler: Literal["cnot", "cz"] | None = None
+    readouts: tuple[str, ...] | None = None
+    bias: bool = True
+    output_scale: bool | None = None
+    input_scale: bool | None = None
+    rescale: bool = True
+    init_spread: NonNegative | None = None
+
+
+class MLPOptions(Settings):
+    """The options of `MLP.for_env`.
+
+    Attributes:
+        hidden: The hidden layers' widths. The default is (64, 64), as in Stable-Baselines3.
+        parameters: In place of `hidden`: one hidden layer, of the width that comes nearest to this count.
+        activation: The hidden layers' activation.
+        bias: Whether layers have biases. The paper's 2N² + 2N on the radio is hidden=[2], bias=False.
+        encoding: Discrete observations as "onehot" vectors, or as "basis" bits, which need fewer weights.
+        rescale: Whether to map continuous observations onto ±π/2 first, as for a circuit.
+    """
+
+    kind: Literal["mlp"] = "mlp"
+    hidden: tuple[Annotated[Count, Field(le=4096)], ...] | None = None
+    parameters: Annotated[Count, Field(le=10_000_000)] | None = None
+    activation: Literal["relu", "tanh", "sigmoid", "linear"] = "relu"
+    bias: bool = True
+    encoding: Literal["onehot", "basis"] = "onehot"
+    rescale: bool = True
+
+    @model_validator(mode="after")
+    def _one_size(self) -> Self:
+        if self.hidden is not None and self.parameters is not None:
+            raise ValueError("give either hidden or parameters, not both")
+        return self

@@ -1,0 +1,165 @@
+"""The quantum Q-network."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import cirq
+import gymnasium as gym
+import numpy as np
+
+from tfq_vqdqn.circuits.drawing import draw_circuit
+from tfq_vqdqn.circuits.qasm import input_names, number, write_qasm
+from tfq_vqdqn.circuits.variational import VariationalCircuit
+from tfq_vqdqn.models.backend import keras, register, tf
+from tfq_vqdqn.models.circuit_layer import CircuitLayer
+from tfq_vqdqn.models.defaults import completed, encoding_and_circuit
+from tfq_vqdqn.models.encoded import EncodedModel
+from tfq_vqdqn.models.options import CircuitOptions
+from tfq_vqdqn.observations.encoding import Encoding
+from tfq_vqdqn.observations.layout import Layout, discrete_actions
+
+
+class ScaleAndBias(keras.layers.Layer):
+    """A trainable scale and bias for each action; either may be absent."""
+
+    def __init__(self, actions: int, scale: bool, bias: bool) -> None:
+        super().__init__(name="outputs")
+        self.scale = self.add_weight("output_scale", [actions], initializer="ones") if scale else None
+        self.bias = self.add_weight("bias", [actions], initializer="zeros") if bias else None
+
+    def call(self, values: tf.Tensor) -> tf.Tensor:
+        values = values if self.scale is None else values * self.scale
+        return values if self.bias is None else values + self.bias
+
+
+@register
+class QNetwork(EncodedModel):
+    """A Keras model from observations to Q-values: encoding, circuit, then a scale and bias for each action.
+
+        model = vq.QNetwork.for_env(gym.make("vqdqn/FrozenLake-v0"), layers=2, seed=0)
+        print(model.circuit)
+        model.to_qasm(12)
+
+    `get_weights()` gives the angles, input scales, output scales and biases, without those that it lacks.
+    """
+
+    def __init__(
+        self,
+        encoding: Encoding,
+        circuit: VariationalCircuit,
+        bias: bool = True,
+        output_scale: bool = False,
+        init_spread: float = 1.0,
+        seed: int | None = None,
+        name: str = "q_network",
+        **options: Any,
+    ) -> None:
+        if circuit.feature_count != encoding.width:
+            raise ValueError(f"the circuit takes {circuit.feature_count} inputs, observations give {encoding.width}")
+        super().__init__(encoding, len(circuit.observables), name=name, **options)
+        self.quantum = CircuitLayer(circuit, init_spread=init_spread, seed=seed, name="circuit")
+        self.head = ScaleAndBias(len(circuit.observables), output_scale, bias)
+        self.built = self.quantum.built = self.head.built = True
+
+    @classmethod
+    def for_env(cls, env: gym.Env, *, seed: int | None = None, **options: Any) -> "QNetwork":
+        """A layered circuit that suits the environment. The options are those of `CircuitOptions`."""
+        chosen = completed(CircuitOptions(**options), env)
+        encoding, circuit = encoding_and_circuit(chosen, Layout.of(env.observation_space))
+        _check_actions(circuit, env)
+        return cls(encoding, circuit, chosen.bias, bool(chosen.output_scale), chosen.init_spread or 0.0, seed)
+
+    @classmethod
+    def from_circuit(
+        cls,
+        env: gym.Env,
+        circuit: cirq.AbstractCircuit,
+        observables: Sequence[Any],
+        *,
+        inputs: Sequence[Any] | Mapping[Any, int] = (),
+        input_scale: bool = False,
+        rescale: bool = True,
+        **options: Any,
+    ) -> "QNetwork":
+        """Your own circuit, with one observable for each action.
+
+        With no `inputs`, observations are basis-encoded on the circuit's qubits, in sorted order. Otherwise
+        the input symbols take the observation's entries, as in `CircuitLayer`. The other options are `bias`,
+        `output_scale`, `init_spread` and `seed`.
+        """
+        variational = VariationalCircuit(circuit, observables, inputs, input_scale)
+        _check_actions(variational, env)
+        layout = Layout.of(env.observation_space)
+        if variational.inputs:
+            return cls(Encoding(layout, "angle", rescale), variational, **options)
+        return cls(Encoding(layout, "basis", bits=len(variational.qubits)), variational, **options)
+
+    @property
+    def circuit(self) -> cirq.Circuit:
+        """The whole Cirq circuit, with its encoding and symbols."""
+        return self.quantum.variational.circuit.copy()
+
+    @property
+    def observables(self) -> list[cirq.PauliSum]:
+        return list(self.quantum.variational.observables)
+
+    def symbol_values(self) -> dict[str, float]:
+        """Each trainable angle by its symbol's name."""
+        return dict(zip(self.quantum.variational.symbols, self.quantum.angles.numpy().tolist(), strict=True))
+
+    def draw(self, path: str | Path | None = None) -> Any:
+        """The circuit as a Matplotlib figure, also saved to `path` if given (.png, .pdf or .svg)."""
+        figure = draw_circuit(self.quantum.variational)
+        if path is not None:
+            figure.savefig(path)
+        return figure
+
+    def initialize(self, seed: int | None) -> None:
+        self.quantum.initialize(seed)
+        for weight in self.head.weights:
+            weight.assign(np.full(weight.shape, float(weight is self.head.scale)))
+
+    def from_features(self, features: tf.Tensor) -> tf.Tensor:
+        return self.head(self.quantum(features))
+
+    def to_qasm(self, observation: Any = None, version: int = 2, setting: int | None = None) -> str:
+        """OpenQASM for one observation, with qubit i measured into bit i.
+
+        With no observation and version 3, one program for all: its `input`s are the encoded observation.
+        Readouts that need different measurement bases have one circuit each, which `setting` chooses.
+        """
+        circuit = self.quantum.variational
+        count = len(circuit.settings)
+        if (setting is None and count > 1) or (setting or 0) not in range(count):
+            raise ValueError(f"the readouts need {count} measurement setting(s): pass setting=0 to {count - 1}")
+        if observation is not None:
+            angles = self.quantum.step_angles(self.encoding([observation])).numpy()[0]
+            return write_qasm(circuit, [number(angle) for angle in angles], setting or 0, version)
+        if version == 2:
+            raise ValueError("OpenQASM 2 has no inputs: give an observation, or use version=3")
+        names = input_names("x", self.encoding.width)
+        table = circuit.angles.select(circuit.symbolic_steps)
+        factors = map(number, table.factor * self.quantum.flat_weights().numpy()[table.weight])
+        texts = [f"{k} * {names[x - 1]}" if x else k for k, x in zip(factors, table.feature, strict=True)]
+        return write_qasm(circuit, texts, setting or 0, version, names)
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "circuit": self.quantum.variational.json,
+            "bias": self.head.bias is not None,
+            "output_scale": self.head.scale is not None,
+            "init_spread": self.quantum.init_spread,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "QNetwork":
+        encoding, circuit = Encoding.from_config(config["encoding"]), VariationalCircuit.from_json(config["circuit"])
+        return cls(**{**config, "encoding": encoding, "circuit": circuit})
+
+
+def _check_actions(circuit: VariationalCircuit, env: gym.Env) -> None:
+    actions = len(discrete_actions(env))
+    if len(circuit.observables) != actions:
+        raise ValueError(f"the environment has {actions} actions, but there are {len(circuit.observables)} readouts")

@@ -1,0 +1,1 @@
+"""From gymnasium observations to the numbers that a model reads. NumPy and gymnasium only."""

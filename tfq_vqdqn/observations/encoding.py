@@ -1,0 +1,139 @@
+"""Observations to features: the bits, angles or plain numbers that a model takes."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from scipy.linalg import hadamard
+
+from tfq_vqdqn.observations.layout import Layout
+
+MAX_AMPLITUDES = 1024
+MAX_ONE_HOT = 65536
+# Physics simulations overshoot their declared bounds a little.
+_BOUND_SLACK = 1.1
+
+
+def bits_for(values: int) -> int:
+    return max(1, (values - 1).bit_length())
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How observations become float32 features. Call it on a batch of observations.
+
+    Attributes:
+        kind: "basis" writes each column in binary, most significant bit first. "angle" keeps one number
+            a column. "onehot" expands the discrete columns. "amplitude" gives the rotation angles that
+            prepare the one-hot form as a state.
+        rescale: For "angle" and "onehot": map bounded columns onto ±π/2 and unbounded ones through arctan.
+        bits: For "basis": the number of bits. Spare ones are leading zeros.
+    """
+
+    layout: Layout
+    kind: Literal["basis", "angle", "onehot", "amplitude"]
+    rescale: bool = False
+    bits: int = 0
+
+    def __post_init__(self) -> None:
+        if self.kind == "basis":
+            if not self.layout.finite:
+                raise ValueError("basis encoding cannot hold a continuous Box: use encoding='angle'")
+            if self.bits < self.needed_bits(self.layout) and self.layout.width > 1:
+                raise ValueError(f"basis encoding needs {self.needed_bits(self.layout)} qubits, got {self.bits}")
+        limit = {"amplitude": MAX_AMPLITUDES, "onehot": MAX_ONE_HOT}.get(self.kind)
+        if limit and self._one_hot_width > limit:
+            raise ValueError(f"{self.kind} encoding takes up to {limit} values, got {self._one_hot_width}")
+
+    @staticmethod
+    def needed_bits(layout: Layout) -> int:
+        return sum(map(bits_for, layout.sizes))
+
+    def get_config(self) -> dict[str, Any]:
+        return {"layout": self.layout.get_config(), "kind": self.kind, "rescale": self.rescale, "bits": self.bits}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "Encoding":
+        return cls(**{**config, "layout": Layout(**config["layout"])})
+
+    @property
+    def width(self) -> int:
+        """The number of features."""
+        if self.kind == "amplitude":
+            return 2 ** bits_for(self._one_hot_width) - 1
+        return {"basis": self.bits, "angle": self.layout.width, "onehot": self._one_hot_width}[self.kind]
+
+    def all_rows(self) -> np.ndarray:
+        """Every observation of a finite space that this encoding can hold."""
+        rows = self.layout.all_rows()
+        return rows[: 2**self.bits] if self.kind == "basis" else rows
+
+    def __call__(self, observations: Any) -> np.ndarray:
+        rows = self.layout.rows(observations)
+        if self.kind == "basis":
+            features = self._binary(rows)
+        elif self.kind == "angle":
+            features = self._rescaled(rows)
+        elif self.kind == "onehot":
+            features = self._one_hot(rows)
+        else:
+            features = preparation_angles(self._one_hot(rows))
+        return np.ascontiguousarray(features, np.float32)
+
+    @cached_property
+    def _one_hot_width(self) -> int:
+        return sum(size or 1 for size in self.layout.sizes)
+
+    @cached_property
+    def _scaling(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        low, high = self.layout.bounds
+        unbounded = ~np.isfinite(high - low)
+        low, high = np.where(unbounded, -np.pi / 2, low), np.where(unbounded, np.pi / 2, high)
+        return (low + high) / 2, np.pi / np.where(high > low, high - low, 1), unbounded
+
+    def _rescaled(self, rows: np.ndarray) -> np.ndarray:
+        if not self.rescale:
+            return rows
+        centre, factor, unbounded = self._scaling
+        angles = (rows - centre) * factor
+        np.arctan(angles, out=angles, where=unbounded)
+        self.layout.refuse(rows, np.abs(angles) > _BOUND_SLACK * np.pi / 2)
+        return angles
+
+    def _binary(self, rows: np.ndarray) -> np.ndarray:
+        values = (rows - self.layout.bounds[0]).astype(np.int64)
+        widths = [bits_for(size) for size in self.layout.sizes]
+        widths[0] += self.bits - sum(widths)
+        if len(rows) and values[:, 0].max() >> widths[0]:
+            raise ValueError(
+                f"observation {rows[:, 0].max():g} is outside the encoding's range: "
+                f"{self.bits} qubits hold {2**self.bits} states; give the model more qubits"
+            )
+        return np.hstack([values[:, [i]] >> np.arange(width)[::-1] & 1 for i, width in enumerate(widths)])
+
+    def _one_hot(self, rows: np.ndarray) -> np.ndarray:
+        plain = self._rescaled(rows)
+        if not any(self.layout.discrete):
+            return plain
+        offsets = rows - self.layout.bounds[0]
+        sizes = enumerate(self.layout.sizes)
+        return np.hstack([offsets[:, [i]] == np.arange(size) if size else plain[:, [i]] for i, size in sizes])
+
+
+def preparation_angles(vectors: np.ndarray) -> np.ndarray:
+    """The RY angles with which `circuits.ansatz.amplitude_preparation` prepares each normalised row.
+
+    Rows are padded with zeros to a power of two. The zero vector gives |0...0>. The construction is that
+    of Möttönen et al. (2005): a binary tree of norms, each level a uniformly controlled rotation.
+    """
+    qubits = bits_for(vectors.shape[1])
+    level = np.zeros((len(vectors), 2**qubits))
+    level[:, : vectors.shape[1]] = vectors + 0.0  # -0.0 would turn arctan2 by half a circle
+    angles = []
+    for controls in reversed(range(qubits)):
+        left, right = level[:, 0::2], level[:, 1::2]
+        steps = np.arange(2**controls)
+        angles.append(2 * np.arctan2(right, left) @ hadamard(2**controls)[:, steps ^ steps >> 1] / 2**controls)
+        level = np.hypot(left, right)
+    return np.hstack(angles[::-1])

@@ -1,0 +1,164 @@
+"""Any supported observation space as a row of numeric columns."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+MAX_COLUMNS = 1024
+# Many environments write "no bound" as the largest float.
+_UNBOUNDED = 1e9
+
+_Column = tuple[float | None, float | None, bool]
+
+
+def discrete_actions(env: gym.Env) -> range:
+    """The environment's actions, or an error that says why Q-learning cannot drive it."""
+    if isinstance(env, gym.vector.VectorEnv):
+        raise ValueError("vector environments are not supported: pass one environment, from gym.make")
+    if not isinstance(env, gym.Env):
+        raise ValueError(f"expected a gymnasium environment, such as gym.make('CartPole-v1'), got {env!r}")
+    space = env.action_space
+    if not isinstance(space, spaces.Discrete):
+        kind = "continuous" if isinstance(space, spaces.Box) else "not Discrete"
+        raise ValueError(f"the action space {space} is {kind}; Q-learning needs a Discrete action space")
+    return range(int(space.start), int(space.start + space.n))
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The columns of a flattened observation. A missing bound is None.
+
+    `parts` mirrors the space's nesting: a size for an array or scalar, a list for a Tuple, a dict for a Dict.
+    """
+
+    parts: Any
+    low: list[float | None]
+    high: list[float | None]
+    discrete: list[bool]
+
+    @classmethod
+    def of(cls, space: gym.Space) -> "Layout":
+        columns: list[_Column] = []
+        parts = _describe(space, columns)
+        if not columns:
+            raise ValueError(f"the observation space {space} is empty")
+        low, high, discrete = map(list, zip(*columns, strict=True))
+        return cls(parts, low, high, discrete)
+
+    def get_config(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @property
+    def width(self) -> int:
+        return len(self.low)
+
+    @cached_property
+    def finite(self) -> bool:
+        return all(self.discrete)
+
+    @cached_property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        low = [-math.inf if bound is None else bound for bound in self.low]
+        high = [math.inf if bound is None else bound for bound in self.high]
+        return np.array(low, float), np.array(high, float)
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        """How many values each discrete column takes; 0 for a continuous one."""
+        spans = self.bounds[1] - self.bounds[0]
+        return [int(span) + 1 if whole else 0 for span, whole in zip(spans, self.discrete, strict=True)]
+
+    @cached_property
+    def state_count(self) -> int:
+        """The number of distinct observations; 0 if any column is continuous."""
+        return math.prod(self.sizes)
+
+    def all_rows(self) -> np.ndarray:
+        """Every observation of a finite space, in the order of `state_numbers`."""
+        return np.indices(self.sizes).reshape(self.width, -1).T + self.bounds[0]
+
+    def state_numbers(self, rows: np.ndarray) -> np.ndarray:
+        return np.asarray(np.ravel_multi_index(tuple((rows - self.bounds[0]).astype(int).T), self.sizes))
+
+    def rows(self, observations: Any) -> np.ndarray:
+        """A batch of observations, nested or already flat, as a checked array (batch, width)."""
+        try:
+            if isinstance(self.parts, int) or _is_flat(observations):
+                rows = np.asarray(observations, float)
+            else:
+                rows = np.array([list(_flatten(self.parts, one)) for one in observations], float)
+            rows = rows.reshape(len(rows), self.width)
+        except (ValueError, TypeError, KeyError, IndexError):
+            raise ValueError(
+                f"expected a list of observations, each of {self.width} number(s), got {observations!r:.200}"
+            ) from None
+        if not np.isfinite(rows).all():
+            raise ValueError(f"an observation is NaN or infinite: {rows[~np.isfinite(rows).all(1)][0]}")
+        if any(self.discrete):
+            low, high = self.bounds
+            self.refuse(rows, ((rows < low) | (rows > high) | (rows % 1 != 0)) & self.discrete)
+        return rows
+
+    def refuse(self, rows: np.ndarray, outside: np.ndarray) -> None:
+        """Raises for the first entry of `rows` that `outside` marks."""
+        if outside.any():
+            row, column = np.argwhere(outside)[0]
+            kind = "a whole number" if self.discrete[column] else "a number"
+            raise ValueError(
+                f"observation value {rows[row, column]:g} is outside the encoding's range: entry {column} "
+                f"must be {kind} from {self.bounds[0][column]:g} to {self.bounds[1][column]:g}"
+            )
+
+
+def _describe(space: gym.Space, columns: list[_Column]) -> Any:
+    if isinstance(space, spaces.Tuple):
+        return [_describe(part, columns) for part in space.spaces]
+    if isinstance(space, spaces.Dict):
+        if not all(isinstance(key, str) for key in space.spaces):
+            raise ValueError(f"the keys of a Dict observation space must be strings, got {list(space.spaces)}")
+        return {key: _describe(part, columns) for key, part in space.spaces.items()}
+    low: Any
+    high: Any
+    if isinstance(space, spaces.Discrete):
+        low, high = space.start, space.start + space.n - 1
+    elif isinstance(space, spaces.MultiDiscrete):
+        low, high = space.start, space.start + space.nvec - 1
+    elif isinstance(space, spaces.MultiBinary):
+        low, high = np.zeros(space.shape), np.ones(space.shape)
+    elif isinstance(space, spaces.Box):
+        if len(space.shape) > 2 or (len(space.shape) == 2 and space.high.max() == 255):
+            raise ValueError(f"observations of shape {space.shape} are images: reduce them to a few features")
+        low, high = space.low, space.high
+    else:
+        raise ValueError(
+            f"the observation space {space} is not supported: "
+            "use Discrete, MultiDiscrete, MultiBinary, Box, or a Tuple or Dict of them"
+        )
+    if len(columns) + np.size(low) > MAX_COLUMNS:
+        raise ValueError(f"observations have more than {MAX_COLUMNS} numbers, like an image: reduce them")
+    discrete = not isinstance(space, spaces.Box)
+    for pair in zip(np.ravel(low), np.ravel(high), strict=True):
+        least, most = (float(bound) if discrete or abs(float(bound)) < _UNBOUNDED else None for bound in pair)
+        columns.append((least, most, discrete))
+    return int(np.size(low))
+
+
+def _is_flat(observations: Any) -> bool:
+    return all(isinstance(one, np.ndarray) and one.dtype != object for one in observations)
+
+
+def _flatten(parts: Any, observation: Any) -> Iterator[float]:
+    if isinstance(parts, int):
+        yield from np.reshape(observation, parts)
+    elif isinstance(parts, dict):
+        for key, part in parts.items():
+            yield from _flatten(part, observation[key])
+    else:
+        for part, value in zip(parts, observation, strict=True):
+            yield from _flatten(part, value)
