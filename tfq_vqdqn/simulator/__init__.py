@@ -1,0 +1,1 @@
+"""Batched simulation with exact gradients, in Numba. Knows nothing of reinforcement learning."""

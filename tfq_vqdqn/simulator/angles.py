@@ -1,0 +1,58 @@
+"""Rotation angles from weights and features, and their gradients back to the weights."""
+
+import math
+
+import numpy as np
+
+from tfq_vqdqn.circuits.variational import AngleTable
+from tfq_vqdqn.simulator.lanes import Pointer, Vector, nearest_whole, vectors
+from tfq_vqdqn.simulator.native import Struct, inline_kernel, kernel
+
+# π in two parts, so that subtracting a multiple of it loses no digits.
+_PI_HIGH = 3.140625
+_PI_LOW = math.pi - _PI_HIGH
+_SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(6))
+_COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in range(7))
+
+
+class Angles(Struct):
+    """An `AngleTable`, with the cosine and sine of each half angle for the current block."""
+
+    def __init__(self, table: AngleTable) -> None:
+        super().__init__(
+            count=len(table.offset),
+            half_offset=(table.offset / 2).astype(np.float32),
+            half_factor=(table.factor / 2).astype(np.float32),
+            weight=table.weight.astype(np.int64),
+            feature=table.feature.astype(np.int64),
+            cosine=vectors(len(table.offset)),
+            sine=vectors(len(table.offset)),
+        )
+
+
+@kernel
+def evaluate_angles(angles: Angles, weights: Pointer, features: Pointer) -> None:
+    """Both results may have the wrong sign together, which is only a global phase."""
+    for k in range(angles.count):
+        scale = angles.half_factor[k] * weights[angles.weight[k]]
+        half = features[angles.feature[k]] * scale + angles.half_offset[k]
+        turns = nearest_whole(half * (1 / math.pi))
+        x = half - turns * _PI_HIGH - turns * _PI_LOW
+        x2 = x * x
+        x4 = x2 * x2
+        s, c = _SINE, _COSINE
+        angles.sine[k] = x * (s[0] + s[1] * x2 + x4 * (s[2] + s[3] * x2 + x4 * (s[4] + s[5] * x2)))
+        angles.cosine[k] = c[0] + c[1] * x2 + x4 * (c[2] + c[3] * x2 + x4 * (c[4] + c[5] * x2 + c[6] * x4))
+
+
+@inline_kernel
+def full_turn(angles: Angles, k: int) -> tuple[Vector, Vector]:
+    """The cosine and sine of the whole angle."""
+    cosine, sine = angles.cosine[k], angles.sine[k]
+    return cosine * cosine - sine * sine, (cosine + cosine) * sine
+
+
+@inline_kernel
+def add_gradient(angles: Angles, k: int, slope: Vector, features: Pointer, gradients: Pointer) -> None:
+    factor = angles.half_factor[k] + angles.half_factor[k]
+    gradients[angles.weight[k]] += slope * factor * features[angles.feature[k]]

@@ -1,0 +1,130 @@
+"""A SIMD vector for Numba: eight float32 lanes, one for each sample of a block.
+
+Kernels that compute with it are vectorised by construction, whatever the compiler makes of their loops.
+"""
+
+import operator
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+LANES = 8
+VECTOR_DTYPE = np.dtype([("lanes", np.float32, LANES)])
+
+# Annotations for kernels: a vector, and a pointer to a Struct's array.
+Vector = Any
+Pointer = Any
+
+_CACHE_LINE = 64
+_FLOAT, _INT = ir.FloatType(), ir.IntType(32)
+_VECTOR = ir.VectorType(_FLOAT, LANES)
+
+
+class VectorType(types.Type):
+    def __init__(self) -> None:
+        super().__init__("Vector")
+
+
+vector_type = VectorType()
+
+
+@register_model(VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: VectorType) -> None:
+        super().__init__(manager, numba_type, _VECTOR)
+
+
+def vectors(count: int) -> np.ndarray:
+    """Zeroed vectors that start on a cache line."""
+    size = count * VECTOR_DTYPE.itemsize
+    raw = np.zeros(size + _CACHE_LINE, np.uint8)
+    start = -raw.ctypes.data % _CACHE_LINE
+    return raw[start : start + size].view(VECTOR_DTYPE)
+
+
+def _shuffle(builder: Any, value: Any, order: list[int]) -> Any:
+    return builder.shuffle_vector(value, value, ir.Constant(ir.VectorType(_INT, LANES), order))
+
+
+def _as_vector(context: Any, builder: Any, value: Any, numba_type: Any) -> Any:
+    if numba_type == vector_type:
+        return value
+    scalar = context.cast(builder, value, numba_type, types.float32)
+    return _shuffle(builder, builder.insert_element(ir.Constant(_VECTOR, None), scalar, _INT(0)), [0] * LANES)
+
+
+def _define_arithmetic(function: Any, instruction: str) -> None:
+    @type_callable(function)
+    def infer(context: Any) -> Any:
+        return lambda left, right: vector_type if vector_type in (left, right) else None
+
+    @lower_builtin(function, VectorType, VectorType)
+    @lower_builtin(function, VectorType, types.Number)
+    @lower_builtin(function, types.Number, VectorType)
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        operands = (_as_vector(context, builder, *pair) for pair in zip(values, signature.args, strict=True))
+        return getattr(builder, instruction)(*operands, flags=["contract"])
+
+
+for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+    _define_arithmetic(getattr(operator, _name), _instruction)
+    _define_arithmetic(getattr(operator, f"i{_name}"), _instruction)
+
+
+def _llvm_function(name: str, arity: int) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        declared = ir.FunctionType(_VECTOR, [_VECTOR] * arity)
+        function = cgutils.get_or_insert_function(builder.module, declared, f"llvm.{name}.v{LANES}f32")
+        pairs = zip(values, signature.args, strict=True)
+        return builder.call(function, [_as_vector(context, builder, *pair) for pair in pairs])
+
+    return generate
+
+
+@intrinsic
+def nearest_whole(typing: Any, value: Any) -> Any:
+    return vector_type(value), _llvm_function("rint", 1)
+
+
+@intrinsic
+def splat(typing: Any, scalar: Any) -> Any:
+    """The scalar in every lane."""
+    return vector_type(scalar), lambda context, builder, _, values: _as_vector(context, builder, *values, scalar)
+
+
+@intrinsic
+def lane_sum(typing: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        (total,) = values
+        for level in range(1, LANES.bit_length()):
+            total = builder.fadd(total, _shuffle(builder, total, [lane ^ LANES >> level for lane in range(LANES)]))
+        return builder.extract_element(total, _INT(0))
+
+    return types.float32(value), generate
+
+
+@intrinsic
+def floats(typing: Any, pointer: Any) -> Any:
+    """Vectors seen as plain numbers: lane l of vector k is entry k * LANES + l."""
+    result = types.CPointer(types.float32)
+    return result(pointer), lambda context, builder, _, values: builder.bitcast(*values, _FLOAT.as_pointer())
+
+
+@intrinsic
+def advance(typing: Any, pointer: Any, count: Any) -> Any:
+    """The pointer to entry `count`."""
+    return pointer(pointer, types.int64), lambda context, builder, _, values: builder.gep(values[0], values[1:])
+
+
+@intrinsic
+def parity(typing: Any, bits: Any) -> Any:
+    """1 if an odd number of bits are set, else 0."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.and_(builder.ctpop(values[0]), values[0].type(1))
+
+    return types.int64(types.int64), generate
