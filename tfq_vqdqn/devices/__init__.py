@@ -1,0 +1,1 @@
+"""Noise, transpiling and sampling. The only place that imports Qiskit."""

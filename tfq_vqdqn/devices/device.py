@@ -1,0 +1,98 @@
+"""Where a circuit runs with noise or shots."""
+
+import copy
+from typing import Any
+
+import numpy as np
+from qiskit.providers import BackendV2
+from qiskit_aer.noise import NoiseModel
+
+from tfq_vqdqn.circuits.variational import VariationalCircuit
+from tfq_vqdqn.devices.hardware import Hardware
+from tfq_vqdqn.devices.machines import BackendMachine, Machine, NoiseModelMachine, UniformMachine, snapshot_machine
+from tfq_vqdqn.devices.options import Budget, DeviceOptions
+from tfq_vqdqn.devices.runner import Runner
+from tfq_vqdqn.devices.snapshots import short_name
+from tfq_vqdqn.seeding import derive_seed, resolve_seed
+
+DEFAULT_BUDGET = 100_000
+
+
+class Device:
+    """A simulated or real quantum computer, for `predict`, `evaluate` and `compile`.
+
+        vq.Device("valencia", shots=1024, seed=0)       # a real device's calibration, in Aer
+        vq.Device.uniform(depolarizing=0.01, readout=0.02, shots=None)
+        vq.Device(noise_model)                          # an Aer NoiseModel
+        vq.Device(backend, budget=50_000)               # any Qiskit backend, through SamplerV2
+
+    `budget` is the most shots that may ever be sent to a backend. The other options are those of
+    `DeviceOptions`.
+    """
+
+    def __init__(
+        self, name: str | NoiseModel | BackendV2, shots: int | None = 1024, *, budget: int = DEFAULT_BUDGET, **options: Any
+    ) -> None:
+        self.hardware: Hardware | None = None
+        self._from_name = isinstance(name, str)
+        self.machine: Machine
+        if isinstance(name, str):
+            self._configure(DeviceOptions(name=short_name(name), shots=shots, **options))
+            if self.name in ("ideal", "uniform"):
+                self.machine = UniformMachine(self.options.depolarizing, self.options.readout)
+            else:
+                self.machine = snapshot_machine(self.name)
+        elif isinstance(name, NoiseModel):
+            self._configure(DeviceOptions(name="noise model", shots=shots, **options))
+            self.machine = NoiseModelMachine(copy.deepcopy(name))
+        elif isinstance(name, BackendV2):
+            self.hardware = Hardware(name, Budget(budget=budget).budget)
+            self._configure(DeviceOptions(name=name.name, shots=shots, **options))
+            self.machine = BackendMachine(name)
+        else:
+            raise ValueError(f"a device is a name, an Aer NoiseModel or a Qiskit backend, got {name!r:.80}")
+
+    @classmethod
+    def uniform(cls, depolarizing: float = 0.0, readout: float = 0.0, shots: int | None = 1024, **options: Any) -> "Device":
+        """The circuit as written, with depolarizing noise after every gate and a flip of every measured bit."""
+        return cls("uniform", shots, depolarizing=depolarizing, readout=readout, **options)
+
+    @classmethod
+    def ideal(cls, shots: int | None = 1024, **options: Any) -> "Device":
+        """Shot noise alone."""
+        return cls("ideal", shots, **options)
+
+    @property
+    def simulated(self) -> bool:
+        return self.hardware is None
+
+    def replace(self, **changes: Any) -> "Device":
+        """The same machine and budget with other `shots`, `seed`, `scale` or `mitigate`, and its own shot stream."""
+        if fixed := changes.keys() - {"shots", "seed", "scale", "mitigate"}:
+            raise ValueError(f"replace cannot change {', '.join(sorted(fixed))}: make a new Device")
+        other = copy.copy(self)
+        other._configure(self.options.replace(**changes))
+        return other
+
+    def reseed(self, seed: int) -> None:
+        """Restarts the stream of shots."""
+        self.generator.bit_generator.state = np.random.PCG64(derive_seed(seed, "shots")).state
+
+    def runner(self, circuit: VariationalCircuit) -> Runner:
+        """Transpiles the circuit, if that has not been done yet."""
+        return Runner(circuit, self)
+
+    def get_config(self) -> dict[str, Any] | None:
+        """The arguments that make this device again; None for a noise model or backend, which are not data."""
+        return self.options.model_dump() if self._from_name else None
+
+    def __repr__(self) -> str:
+        return f"Device({self.name!r}, shots={self.shots})"
+
+    def _configure(self, options: DeviceOptions) -> None:
+        if options.shots == 0:
+            raise ValueError("shots must be at least 1, or None for exact values")
+        if self.hardware and (options.shots is None or options.scale != 1):
+            raise ValueError("a backend gives neither exact values nor scaled noise: give it shots, and no scale")
+        self.options, self.name, self.shots, self.seed = options, options.name, options.shots, options.seed
+        self.generator = np.random.default_rng(derive_seed(resolve_seed(options.seed), "shots"))

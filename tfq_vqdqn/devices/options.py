@@ -1,0 +1,41 @@
+"""A device as data. Loads without Qiskit."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from tfq_vqdqn.settings import Count, NonNegative, Settings, Share, Whole
+
+MAX_SHOTS = 10**9
+
+
+class DeviceOptions(Settings):
+    """The options of `Device`.
+
+    Attributes:
+        name: A calibration snapshot (see `vqdqn devices`), "uniform" or "ideal".
+        shots: Measurements for each circuit. None gives exact noisy values; a config file writes 0 for that.
+        seed: Seeds the shots.
+        scale: Multiplies the noise: 2 applies each gate's and readout's error twice, 0.5 half of the time.
+        mitigate: Whether to undo readout error by inverting its calibration.
+        depolarizing: For "uniform": the chance that each gate's qubits are fully mixed.
+        readout: For "uniform": the chance that each measured bit is flipped.
+    """
+
+    name: str
+    shots: Annotated[Whole, Field(le=MAX_SHOTS)] | None = 1024
+    seed: Whole | None = None
+    scale: Annotated[NonNegative, Field(le=1000)] = 1.0
+    mitigate: bool = False
+    depolarizing: Share = 0.0
+    readout: Share = 0.0
+
+    @model_validator(mode="after")
+    def _rates_are_for_uniform(self) -> Self:
+        if (self.depolarizing or self.readout) and self.name.lower() != "uniform":
+            raise ValueError(f"depolarizing and readout belong to the device 'uniform', not {self.name!r}")
+        return self
+
+
+class Budget(Settings):
+    budget: Count
