@@ -1,0 +1,1 @@
+"""Agents: the one episode loop, DQN, tabular methods, evaluation and saving."""

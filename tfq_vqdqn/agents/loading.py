@@ -1,0 +1,40 @@
+"""Opens a saved agent."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tfq_vqdqn.agents import archive
+from tfq_vqdqn.agents.agent import Agent
+from tfq_vqdqn.agents.dqn import DQN
+from tfq_vqdqn.agents.tabular import SARSA, MonteCarlo, QLearning, TabularAgent
+from tfq_vqdqn.models.backend import keras
+
+MODEL_FILE = "model.keras"
+TABULAR_AGENTS: dict[str, type[TabularAgent]] = {"q-learning": QLearning, "sarsa": SARSA, "monte-carlo": MonteCarlo}
+
+
+def load(path: str | Path, custom_objects: Mapping[str, Any] | None = None, compile: bool = True) -> Agent:
+    """The agent in a saved file or a run folder, ready to predict or to go on training. Runs no stored code.
+
+    Args:
+        custom_objects: Your own layers, optimizers or losses by name, unless they are registered with Keras.
+        compile: Whether to restore the optimizer, loss and engine.
+    """
+    path = Path(path, MODEL_FILE) if Path(path).is_dir() else Path(path)
+    contents = archive.read(path)
+    header = contents.header
+    try:
+        with keras.saving.custom_object_scope(dict(custom_objects or {})):
+            agent: Agent
+            if header["options"]["kind"] == "dqn":
+                header["training"] = header["training"] if compile else None
+                agent = DQN(archive.rebuild(header["network"]), seed=header["seed"], **header["options"])
+            else:
+                agent = TABULAR_AGENTS[header["options"]["kind"]](seed=header["seed"], **header["options"])
+            agent.set_state(contents)
+    except (ValueError, TypeError) as cause:
+        raise ValueError(f"cannot load {path}: {str(cause).splitlines()[-1]}") from None
+    except KeyError as missing:
+        raise ValueError(f"cannot load {path}: it is damaged, with no entry {missing}") from None
+    return agent

@@ -1,0 +1,194 @@
+"""Q-learning, SARSA and off-policy Monte Carlo control, on a table."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import gymnasium as gym
+import numpy as np
+
+from tfq_vqdqn.agents import archive
+from tfq_vqdqn.agents.agent import Agent
+from tfq_vqdqn.agents.evaluation import Policy
+from tfq_vqdqn.agents.options import MonteCarloOptions, QLearningOptions, SARSAOptions
+from tfq_vqdqn.models.backend import keras
+from tfq_vqdqn.observations.layout import Layout
+
+if TYPE_CHECKING:
+    from tfq_vqdqn.devices.device import Device
+
+MAX_TABLE_ENTRIES = 10_000_000
+
+
+class TabularAgent(Agent):
+    """`table[state, action]` starts at zero. Its size comes from `env`, or from the first `fit`."""
+
+    optimizer: Any = None
+
+    def __init__(self, env: gym.Env | None = None, *, seed: int | None = None, **options: Any) -> None:
+        super().__init__(seed, options)
+        self.table = np.zeros((0, 0))
+        if env is not None:
+            self.bind(env)
+
+    def adopt(self, layout: Layout, actions: int) -> None:
+        if not layout.finite:
+            raise ValueError(f"{self.options.kind} needs discrete observations, not a continuous Box")
+        if layout.state_count * actions > MAX_TABLE_ENTRIES:
+            raise ValueError(f"{layout.state_count} states × {actions} actions is past {MAX_TABLE_ENTRIES} entries")
+        self.table = np.zeros((layout.state_count, actions))
+
+    def predict(self, observations: Any, device: "Device | None" = None) -> np.ndarray:
+        _refuse_device(device)
+        return self.table[self._numbers(observations)]
+
+    def get_weights(self) -> list[np.ndarray]:
+        return [self.table.copy()]
+
+    def set_weights(self, weights: Sequence[np.ndarray]) -> None:
+        if len(weights) != 1 or (self.table.size and np.shape(weights[0]) != self.table.shape):
+            raise ValueError(f"expected one table of shape {self.table.shape}")
+        self.table = np.array(weights[0], float)
+
+    def encode(self, observation: Any) -> int:
+        return int(self._numbers([observation])[0])
+
+    def greedy_policy(self, device: "Device | None") -> Policy:
+        _refuse_device(device)
+        encode = self.encoder()
+        return Policy(lambda observation: int(self.table[encode(observation)].argmax()))
+
+    def act(self, state: int) -> int:
+        """Ties are broken at random, or a new table would always pick its first action."""
+        best = self._best_actions(state)
+        return best[0] if len(best) == 1 else self.random.choice(best)
+
+    def _best_actions(self, state: int) -> list[int]:
+        values = self.table[state].tolist()
+        top = max(values)
+        return [action for action, value in enumerate(values) if value == top]
+
+    def _chance_of(self, state: int, action: int, steps: int) -> float:
+        """The ε-greedy policy's probability of this action, after this many steps."""
+        epsilon, best = self.options.exploration(steps, self.episodes), self._best_actions(state)
+        return float(epsilon / len(self.actions) + (1 - epsilon) * (action in best) / len(best))
+
+    def _numbers(self, observations: Any) -> np.ndarray:
+        if not self.layout:
+            raise ValueError("this agent has no table yet: give it an environment, or fit it")
+        return self.layout.state_numbers(self.layout.rows(observations))
+
+
+class _TemporalDifference(TabularAgent):
+    @cached_property
+    def optimizer(self) -> keras.optimizers.SGD:  # type: ignore[override]
+        """Holds the learning rate, for callbacks that change it."""
+        return keras.optimizers.SGD(self.options.learning_rate)
+
+    def begin_episode(self) -> None:
+        self._take_rate()
+
+    def get_state(self) -> archive.Contents:
+        self._take_rate()
+        return super().get_state()
+
+    def _take_rate(self) -> None:
+        if "optimizer" in self.__dict__:
+            rate = self.optimizer.learning_rate.numpy()
+            if rate != np.float32(self.options.learning_rate):
+                self.options = self.options.model_copy(update={"learning_rate": float(rate)})
+
+    def _move(self, state: int, action: int, goal: float) -> float:
+        error = goal - self.table.item(state, action)
+        self.table[state, action] += self.options.learning_rate * error
+        return error * error
+
+
+class QLearning(_TemporalDifference):
+    """Q(s, a) moves towards r + γ max Q(s′, ·).
+
+    agent = vq.QLearning(env, gamma=0.9, learning_rate=0.5, seed=0)
+    """
+
+    options_class = QLearningOptions
+
+    def learn(
+        self, state: int, action: int, reward: float, after: int, terminated: bool, ended: bool, acts_next: bool
+    ) -> float:
+        future = 0.0 if terminated else max(self.table[after].tolist())
+        return self._move(state, action, reward + self.options.gamma * future)
+
+
+class SARSA(_TemporalDifference):
+    """Q(s, a) moves towards r + γ Q(s′, a′), for the action a′ that is taken next.
+
+    At a time limit there is no next action, so the policy's expected value stands in for it.
+    """
+
+    options_class = SARSAOptions
+
+    def begin_episode(self) -> None:
+        super().begin_episode()
+        self._waiting: tuple[int, int, float] | None = None
+
+    def learn(
+        self, state: int, action: int, reward: float, after: int, terminated: bool, ended: bool, acts_next: bool
+    ) -> float | None:
+        gamma, loss = self.options.gamma, None
+        if self._waiting:
+            before, earlier_action, earlier_reward = self._waiting
+            loss = self._move(before, earlier_action, earlier_reward + gamma * self.table.item(state, action))
+        self._waiting = state, action, reward
+        if ended:
+            values = enumerate(() if terminated else self.table[after].tolist())
+            future = sum(self._chance_of(after, choice, self.steps) * value for choice, value in values)
+            loss = self._move(state, action, reward + gamma * future)
+        return loss
+
+
+class MonteCarlo(TabularAgent):
+    """Off-policy control with weighted importance sampling: it acts ε-greedily and learns the greedy policy.
+
+    At a time limit the return is completed with the last state's greedy value.
+    """
+
+    options_class = MonteCarloOptions
+    _weight_sums = np.zeros((0, 0))
+
+    def adopt(self, layout: Layout, actions: int) -> None:
+        super().adopt(layout, actions)
+        self._weight_sums = np.zeros_like(self.table)
+
+    def begin_episode(self) -> None:
+        self._episode: list[tuple[int, int, float, float]] = []
+
+    def learn(
+        self, state: int, action: int, reward: float, after: int, terminated: bool, ended: bool, acts_next: bool
+    ) -> float | None:
+        self._episode.append((state, action, reward, self._chance_of(state, action, self.steps - 1)))
+        if not ended:
+            return None
+        gain, weight, errors = 0.0 if terminated else self.table[after].max(), 1.0, []
+        for state, action, reward, chance in reversed(self._episode):
+            gain = reward + self.options.gamma * gain
+            self._weight_sums[state, action] += weight
+            errors.append(gain - self.table[state, action])
+            self.table[state, action] += weight / self._weight_sums[state, action] * errors[-1]
+            weight /= chance
+            if action != self.table[state].argmax() or weight > 1e250:  # beyond that, the sums would overflow
+                break
+        return float(np.mean(np.square(errors)))
+
+    def get_state(self) -> archive.Contents:
+        contents = super().get_state()
+        contents.arrays["weight_sums"] = self._weight_sums
+        return contents
+
+    def set_state(self, contents: archive.Contents) -> None:
+        super().set_state(contents)
+        self._weight_sums = contents.arrays["weight_sums"]
+
+
+def _refuse_device(device: "Device | None") -> None:
+    if device is not None:
+        raise ValueError("a device runs quantum circuits, and a tabular agent has none")

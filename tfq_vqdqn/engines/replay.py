@@ -1,0 +1,79 @@
+"""The replay memory, laid out so that either engine reads a batch in place."""
+
+import numpy as np
+
+from tfq_vqdqn.simulator.native import Struct, entry_kernel
+from tfq_vqdqn.simulator.randomness import uniform
+
+MAX_BYTES = 8 * 2**30
+_COLUMNS = ("states", "actions", "rewards", "discounts", "next_states")
+
+
+@entry_kernel
+def _store(
+    memory: "ReplayMemory", row: int, state: np.ndarray, action: int, reward: float, discount: float, after: np.ndarray
+) -> None:
+    for k in range(memory.width):
+        memory.states[row * memory.width + k] = state[k]
+        memory.next_states[row * memory.width + k] = after[k]
+    memory.actions[row], memory.rewards[row], memory.discounts[row] = action, reward, discount
+
+
+@entry_kernel
+def _draw(memory: "ReplayMemory", size: int) -> None:
+    """Floyd's algorithm: distinct rows, in time that does not depend on the memory's size."""
+    for k in range(memory.batch_size):
+        last = size - memory.batch_size + k
+        row = int(uniform(memory.random) * (last + 1))
+        memory.batch[k] = last if memory.taken[row] else row
+        memory.taken[memory.batch[k]] = 1
+    for k in range(memory.batch_size):
+        memory.taken[memory.batch[k]] = 0
+
+
+class ReplayMemory(Struct):
+    """The latest transitions, as encoded features. `batch` holds the row numbers of the latest draw.
+
+    The target of a row is reward + discount * (the next state's value); the discount is 0 at a terminal state.
+    """
+
+    def __init__(self, capacity: int, width: int, batch_size: int, seed: int) -> None:
+        needed = capacity * (8 * width + 17)
+        if needed > MAX_BYTES:
+            raise ValueError(f"memory={capacity} needs {needed / 2**30:.0f} GiB; the limit is {MAX_BYTES >> 30} GiB")
+        super().__init__(
+            width=width,
+            batch_size=batch_size,
+            states=np.zeros((capacity, width), np.float32),
+            actions=np.zeros(capacity, np.int64),
+            rewards=np.zeros(capacity, np.float32),
+            discounts=np.zeros(capacity, np.float32),
+            next_states=np.zeros((capacity, width), np.float32),
+            batch=np.zeros(batch_size, np.int64),
+            taken=np.zeros(capacity, np.uint8),
+            random=np.array([seed], np.uint64),
+        )
+        self.capacity = capacity
+        self.added = 0
+
+    def __len__(self) -> int:
+        return min(self.added, self.capacity)
+
+    def add(self, state: np.ndarray, action: int, reward: float, discount: float, next_state: np.ndarray) -> None:
+        _store(self, self.added % self.capacity, state, action, reward, discount, next_state)
+        self.added += 1
+
+    def draw(self) -> None:
+        """Chooses a new batch, without replacement."""
+        _draw(self, self.added if self.added < self.capacity else self.capacity)
+
+    def get_state(self) -> dict[str, np.ndarray]:
+        columns = {name: getattr(self, name)[: len(self)] for name in _COLUMNS}
+        return {**columns, "random": self.random, "added": np.array(self.added)}
+
+    def set_state(self, state: dict[str, np.ndarray], actions: int) -> None:
+        self.added, self.random[:] = max(0, int(state["added"])), state["random"]
+        for name in _COLUMNS:
+            getattr(self, name)[: len(self)] = state[name]
+        if ((self.actions < 0) | (self.actions >= actions)).any():  # kernels index by them, unchecked
+            raise ValueError("the replay memory holds impossible actions")
