@@ -15,7 +15,7 @@ setup(
     license="Apache-2.0",
     python_requires=">=3.11,<3.13",
     packages=find_packages(include=["tfq_vqdqn*"]),
-    package_data={"tfq_vqdqn": ["py.typed", "experiments/*/*.toml", "reports/templates/*"]},
+    package_data={"tfq_vqdqn": ["py.typed", "experiments/presets/*.toml", "reports/*.toml", "reports/templates/*"]},
     install_requires=[line.partition("#")[0].strip() for line in lines],
     extras_require={
         "dask": dask,

@@ -1,14 +1,16 @@
 """Writing files so that a crash or a full disk never damages what was there."""
 
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+MODEL_FILE = "model.keras"
 LOCK_NAME = ".lock"
 _SCRATCH_PREFIX = ".partial-"
 
@@ -51,7 +53,12 @@ def locked(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def is_empty(folder: Path) -> bool:
-    """Whether the folder is missing, or holds nothing but this module's own files."""
+def slug(text: str) -> str:
+    """Any text as a readable part of a file name."""
+    return re.sub("[^a-z0-9]+", "-", text.lower())[:40].strip("-") or "unnamed"
+
+
+def is_empty(folder: Path, besides: Sequence[str] = ()) -> bool:
+    """Whether the folder is missing, or holds nothing but this module's own files and those named."""
     entries = folder.iterdir() if folder.exists() else ()
-    return all(entry.name == LOCK_NAME or entry.name.startswith(_SCRATCH_PREFIX) for entry in entries)
+    return all(entry.name in (LOCK_NAME, *besides) or entry.name.startswith(_SCRATCH_PREFIX) for entry in entries)

@@ -22,11 +22,11 @@ NonNegative = Annotated[Number, Field(ge=0)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 
 
-def suggest(word: object, choices: Iterable[str]) -> str:
-    """The end of an error message: the nearest choice, or all of them."""
-    options = sorted(choices)
+def suggest(word: object, choices: Iterable[str], fallback: str = "") -> str:
+    """The end of an error message: the nearest choice, or else the fallback or all the choices."""
+    options = {choice.lower(): choice for choice in sorted(choices)}
     near = difflib.get_close_matches(str(word).lower(), options, n=1)
-    return f"did you mean {near[0]!r}?" if near else f"choose from {', '.join(options)}"
+    return f"did you mean {options[near[0]]!r}?" if near else fallback or f"choose from {', '.join(options.values())}"
 
 
 class Settings(BaseModel):

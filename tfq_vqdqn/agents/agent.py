@@ -158,6 +158,11 @@ class Agent(KerasModelFace, ABC):
             self.adopt(layout, len(actions))
         self.layout, self.actions = self.layout or layout, actions
 
+    def all_rows(self) -> np.ndarray:
+        """Every observation of a finite space that the agent can take, flattened."""
+        assert self.layout
+        return self.layout.all_rows()
+
     def encoder(self) -> Callable[[Any], Any]:
         """Observation to state. Each of finitely many observations is encoded once."""
         layout, states = self.layout, self._states

@@ -27,6 +27,8 @@ _SAFE_OPERATIONS = re.compile(
     r"(math|nn|linalg|__operators__)\.\w+|concat|reshape|stack|split|squeeze|expand_dims|cast|clip_by_value"
     r"|one_hot|identity|transpose|(compat\.v1\.)?(gather|shape|squeeze|transpose)"
 )
+_PLAIN_VALUES = {f"__{kind}__" for kind in ("tuple", "slice", "ellipsis", "bytes", "numpy", "tensor", "keras_tensor")}
+_OPERATIONS_MODULE, _OPERATIONS = "tf_keras.src.layers.core.tf_op_layer", ("TFOpLambda", "SlicingOpLambda")
 
 
 @dataclass
@@ -50,18 +52,20 @@ class Contents:
 def write(path: Path, contents: Contents) -> None:
     arrays = io.BytesIO()
     np.savez(arrays, **contents.arrays)  # type: ignore[arg-type]
-    header = {"format": FORMAT, **contents.header}
-    if contents.network is not None:
-        header["network"] = keras.saving.serialize_keras_object(contents.network)
-        header["network"].pop("compile_config", None)
-        json.loads(json.dumps(header["network"]), object_hook=_refuse_code)
-    with replacing(path) as draft, zipfile.ZipFile(draft, "w") as file:
-        file.writestr(_HEADER, json.dumps(header, default=lambda value: value.item()))
-        file.writestr(_ARRAYS, arrays.getvalue())
+    header = json.dumps({"format": FORMAT, **contents.header}, default=lambda value: value.item())
+    with replacing(path) as draft:
+        if contents.network is not None:
+            contents.network.save(draft.with_suffix(".keras"))
+            draft.with_suffix(".keras").replace(draft)
+        with zipfile.ZipFile(draft, "a") as file:
+            if contents.network is not None:
+                json.loads(file.read(_KERAS_CONFIG), object_hook=_refuse_code)
+            file.writestr(_HEADER, header)
+            file.writestr(_ARRAYS, arrays.getvalue())
 
 
 def read(path: Path) -> Contents:
-    """The header's "network" entry is left for `rebuild`."""
+    """The network's config goes in the header, for `rebuild`. Keras's own loader would trust the file."""
     try:
         with zipfile.ZipFile(path) as file:
             if _HEADER not in file.namelist() and _KERAS_CONFIG in file.namelist():
@@ -69,6 +73,8 @@ def read(path: Path) -> Contents:
             header = json.loads(file.read(_HEADER))
             if header["format"] > FORMAT:
                 raise ValueError(f"its format {header['format']} is newer than {FORMAT}; upgrade tfq_vqdqn")
+            if _KERAS_CONFIG in file.namelist():
+                header["network"] = {**json.loads(file.read(_KERAS_CONFIG)), "compile_config": None}
             with np.load(io.BytesIO(file.read(_ARRAYS)), allow_pickle=False) as arrays:
                 return Contents(header, dict(arrays))
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, NotImplementedError, json.JSONDecodeError):
@@ -86,7 +92,7 @@ def rebuild(config: dict[str, Any]) -> Any:
 def _refuse_code(entry: dict[str, Any]) -> dict[str, Any]:
     name = entry.get("class_name")
     if name in ("Lambda", "__lambda__") or (
-        name in ("TFOpLambda", "SlicingOpLambda") and not _SAFE_OPERATIONS.fullmatch(entry["config"]["function"])
+        name in _OPERATIONS and not _SAFE_OPERATIONS.fullmatch(entry["config"]["function"])
     ):
         raise ValueError(f"a {name} layer is code, which an agent file cannot hold: write it as a registered layer")
     return entry
@@ -94,8 +100,10 @@ def _refuse_code(entry: dict[str, Any]) -> dict[str, Any]:
 
 def _refuse_unknown(entry: dict[str, Any]) -> dict[str, Any]:
     name = _refuse_code(entry).get("class_name")
-    if name is None or str(name).startswith("__") or name in ("slice", "ellipsis"):
+    if name is None or name in _PLAIN_VALUES or (entry.get("module") == _OPERATIONS_MODULE and name in _OPERATIONS):
         return entry
+    if name == "__typespec__":  # Keras would look up its `spec_name` unchecked
+        raise ValueError("it names a TensorFlow type spec, which an agent file cannot hold")
     if name == "function":
         name = entry["config"]
     known = keras.saving.get_registered_object(entry.get("registered_name") or name)

@@ -108,7 +108,16 @@ class DQN(Agent):
         factors = Training.factors_from_rates(optimizer, chosen.learning_rates)
         self.use_training(Training(optimizer, keras.losses.get(loss), chosen.engine, factors, device))
         if device and chosen.engine == "tfq":
-            warnings.warn(self._parameter_shift_cost(device), stacklevel=2)
+            warnings.warn(
+                f"training on {device.name} by parameter shift runs up to {self.circuits_per_update():,} circuits "
+                'for each update; engine="fused" trains under simulated noise over a thousand times faster',
+                stacklevel=2,
+            )
+
+    def circuits_per_update(self) -> int:
+        """How many circuits one update takes on hardware, where gradients need parameter shift."""
+        runs = 2 + self.options.double + 2 * len(TFQEngine.shifted_steps(self._network))
+        return int(self.options.batch_size * runs * len(circuit_layer_of(self._network).variational.settings))
 
     def use_training(self, training: Training) -> None:
         """`compile`, from settings that are already resolved."""
@@ -140,6 +149,9 @@ class DQN(Agent):
         self._use_encoding(encoding)
         if self.training:
             self.use_training(self.training)
+
+    def all_rows(self) -> np.ndarray:
+        return self._require_encoding().all_rows()
 
     def encode(self, observation: Any) -> np.ndarray:
         return self._require_encoding()([observation])[0]
@@ -271,12 +283,3 @@ class DQN(Agent):
                 self._players[device] = TFQEngine(self._network, self._require_encoding().width, device=device)
         self._players[device].release()
         return self._players[device]
-
-    def _parameter_shift_cost(self, device: "Device") -> str:
-        circuit = circuit_layer_of(self._network).variational
-        runs = 2 + self.options.double + 2 * len(TFQEngine.shifted_steps(self._network))
-        return (
-            f"training on {device.name} by parameter shift runs up to "
-            f"{self.options.batch_size * runs * len(circuit.settings):,} circuits for each update; "
-            'engine="fused" trains under a simulated device\'s noise thousands of times faster'
-        )

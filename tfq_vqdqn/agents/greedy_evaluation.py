@@ -8,19 +8,12 @@ from typing import TYPE_CHECKING, Any
 import gymnasium as gym
 import numpy as np
 
-from tfq_vqdqn.agents.options import EvaluationOptions
+from tfq_vqdqn.agents.options import EvaluationOptions, reaches
 from tfq_vqdqn.models.backend import keras
 from tfq_vqdqn.seeding import derive_seed
 
 if TYPE_CHECKING:
     from tfq_vqdqn.devices.device import Device
-
-# Returns are sums of floats such as -0.01.
-TOLERANCE = 1e-9
-
-
-def reaches(value: float, target: float | None) -> bool:
-    return target is not None and value >= target - TOLERANCE
 
 
 class GreedyEvaluation(keras.callbacks.Callback):

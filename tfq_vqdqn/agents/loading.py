@@ -8,9 +8,9 @@ from tfq_vqdqn.agents import archive
 from tfq_vqdqn.agents.agent import Agent
 from tfq_vqdqn.agents.dqn import DQN
 from tfq_vqdqn.agents.tabular import SARSA, MonteCarlo, QLearning, TabularAgent
+from tfq_vqdqn.files import MODEL_FILE
 from tfq_vqdqn.models.backend import keras
 
-MODEL_FILE = "model.keras"
 TABULAR_AGENTS: dict[str, type[TabularAgent]] = {"q-learning": QLearning, "sarsa": SARSA, "monte-carlo": MonteCarlo}
 
 

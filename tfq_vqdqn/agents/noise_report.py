@@ -78,7 +78,7 @@ class NoiseReport:
 
     def to_dict(self) -> dict[str, Any]:
         return {
-            "device": self.device.name,
+            "device": self.device.options.label,
             "shots": self.device.shots,
             **asdict(self.placement),
             "changed_share": self.changed_share,

@@ -71,6 +71,11 @@ class MonteCarloOptions(AgentOptions):
     kind: Literal["monte-carlo"] = "monte-carlo"
 
 
+def reaches(value: float, target: float | None) -> bool:
+    """With a little slack, since returns are sums of floats such as -0.01."""
+    return target is not None and value >= target - 1e-9
+
+
 class EvaluationOptions(Settings):
     """The options of `GreedyEvaluation`.
 

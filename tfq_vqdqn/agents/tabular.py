@@ -17,7 +17,6 @@ from tfq_vqdqn.observations.layout import Layout
 if TYPE_CHECKING:
     from tfq_vqdqn.devices.device import Device
 
-MAX_TABLE_ENTRIES = 10_000_000
 
 
 class TabularAgent(Agent):
@@ -32,10 +31,7 @@ class TabularAgent(Agent):
             self.bind(env)
 
     def adopt(self, layout: Layout, actions: int) -> None:
-        if not layout.finite:
-            raise ValueError(f"{self.options.kind} needs discrete observations, not a continuous Box")
-        if layout.state_count * actions > MAX_TABLE_ENTRIES:
-            raise ValueError(f"{layout.state_count} states × {actions} actions is past {MAX_TABLE_ENTRIES} entries")
+        layout.check_tabular(actions)
         self.table = np.zeros((layout.state_count, actions))
 
     def predict(self, observations: Any, device: "Device | None" = None) -> np.ndarray:

@@ -42,11 +42,13 @@ def draw_circuit(circuit: VariationalCircuit) -> Any:
         symbols = cirq.parameter_names(operation)
         colour = "#cfe3f5" if symbols & set(circuit.symbols) else "#fde0bd" if symbols else "white"
         for label, y in zip(cirq.circuit_diagram_info(operation).wire_symbols, heights, strict=True):
-            if label == "@" or (label == "X" and operation.gate == cirq.CNOT):
-                axes.plot(x, y, "ko", markersize=6 if label == "@" else 11, fillstyle="full" if label == "@" else "none")
+            exponent = cirq.circuit_diagram_info(operation).exponent
+            if label == "@" and (exponent == 1 or y != heights[-1]):
+                axes.plot(x, y, "ko", markersize=6)
+            elif operation.gate == cirq.CNOT:
+                axes.plot(x, y, "ko", x, y, "k+", markersize=11, markerfacecolor="white")
             else:
-                exponent = cirq.circuit_diagram_info(operation).exponent
-                text = label.replace("3.14159265358979*", "π·") + ("" if exponent == 1 else f"^{exponent}")
+                text = label.replace("pi*", "π·").replace("@", "Z") + ("" if exponent == 1 else f"^{exponent}")
                 box = {"facecolor": colour, "edgecolor": "0.3", "boxstyle": "round,pad=0.3"}
                 axes.text(x, y, text, ha="center", va="center", fontsize=8, bbox=box, parse_math=False)
     return figure

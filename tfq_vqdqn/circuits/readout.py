@@ -46,15 +46,22 @@ def default_readouts(qubits: int, outputs: int, paired: bool) -> list[str]:
 
 
 def as_pauli_sum(readout: Any, qubits: Sequence[cirq.Qid]) -> cirq.PauliSum:
-    """A Cirq observable from itself, or from text such as "Z0 Z1" that counts positions in `qubits`."""
+    """A Cirq observable from itself, or from text such as "Z0 Z1 - 0.5 X2" that counts positions in `qubits`."""
     if isinstance(readout, cirq.PauliString | cirq.PauliSum):
         return cirq.PauliSum.wrap(readout)
-    if not isinstance(readout, str) or not re.fullmatch(r"\s*([xyzXYZ]\d+[\s*]*)+", readout):
-        raise ValueError(f"a readout must be a Cirq Pauli sum or text such as 'Z0 Z1', got {readout!r}")
-    factors = [(int(index), axis) for axis, index in re.findall(r"([xyz])(\d+)", readout.lower())]
-    if len(dict(factors)) < len(factors) or max(dict(factors)) >= len(qubits):
-        raise ValueError(f"the readout {readout!r} must name distinct qubits from 0 to {len(qubits) - 1}")
-    return cirq.PauliSum.wrap(cirq.PauliString({qubits[index]: _PAULIS[axis] for index, axis in factors}))
+    mistake = f"a readout must be a Cirq Pauli sum or text such as 'Z0 Z1 - 0.5 X2', got {readout!r}"
+    if not isinstance(readout, str):
+        raise ValueError(mistake)
+    total = cirq.PauliSum()
+    for text in re.split(r"(?<!^)(?=[+-])", re.sub(r"[\s*]", "", readout.lower())):
+        if not (term := re.fullmatch(r"([+-]?)(\d+\.?\d*|\.\d+)?((?:[xyz]\d+)+)", text)):
+            raise ValueError(mistake)
+        factors = [(int(index), axis) for axis, index in re.findall(r"([xyz])(\d+)", term[3])]
+        if len(dict(factors)) < len(factors) or max(dict(factors)) >= len(qubits):
+            raise ValueError(f"the readout {readout!r} must name distinct qubits from 0 to {len(qubits) - 1}")
+        string = cirq.PauliString({qubits[index]: _PAULIS[axis] for index, axis in factors})
+        total += float(term[1] + (term[2] or "1")) * string
+    return total
 
 
 def pauli_terms(observables: Sequence[cirq.PauliSum], qubits: Sequence[cirq.Qid]) -> list[Term]:

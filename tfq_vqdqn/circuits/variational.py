@@ -41,7 +41,8 @@ class AngleTable(NamedTuple):
 
 def basis_gates(qubit: cirq.Qid, bit: Any) -> list[cirq.Operation]:
     """The paper's encoding of one bit."""
-    return [cirq.rx(np.pi * bit)(qubit), cirq.rz(np.pi * bit)(qubit)]
+    angle = sympy.pi * bit if isinstance(bit, sympy.Symbol) else np.pi * bit
+    return [cirq.rx(angle)(qubit), cirq.rz(angle)(qubit)]
 
 
 class VariationalCircuit:
@@ -91,14 +92,11 @@ class VariationalCircuit:
         self._bits = [] if self.inputs else [f"bit_{index}" for index in range(len(self.qubits))]
         if clash := sorted(symbols & set(self._bits)):
             raise ValueError(f"the symbols {clash} are reserved for the basis encoding: rename them")
-        self.steps: list[Step] = elementary_steps(self.circuit, self.qubits)
-
-    @cached_property
-    def circuit(self) -> cirq.Circuit:
-        """The whole circuit, with its encoding."""
         pairs = zip(self.qubits, self._bits, strict=False)
         encoding = cirq.Circuit(basis_gates(qubit, sympy.Symbol(bit)) for qubit, bit in pairs)
-        return encoding + self.body.unfreeze()
+        self.circuit = encoding + self.body.unfreeze()
+        self.body_steps = elementary_steps(self.body, self.qubits)
+        self.steps: list[Step] = elementary_steps(encoding, self.qubits) + self.body_steps
 
     @property
     def feature_count(self) -> int:

@@ -36,6 +36,12 @@ class DeviceOptions(Settings):
             raise ValueError(f"depolarizing and readout belong to the device 'uniform', not {self.name!r}")
         return self
 
+    @property
+    def label(self) -> str:
+        """The name, with whatever tells it from the same device's other forms."""
+        rates = [f"{key} {getattr(self, key):g}" for key in ("depolarizing", "readout") if getattr(self, key)]
+        return ", ".join([self.name, *rates, *[f"noise × {self.scale:g}"] * (self.scale != 1), *["mitigated"] * self.mitigate])
+
 
 class Budget(Settings):
     budget: Count

@@ -9,8 +9,7 @@ from tfq_vqdqn.models.backend import keras
 from tfq_vqdqn.models.mlp import MLP
 from tfq_vqdqn.models.qnetwork import QNetwork
 from tfq_vqdqn.simulator.dense import ACTIVATIONS
-from tfq_vqdqn.simulator.limits import check_size
-from tfq_vqdqn.simulator.statevector import MAX_FUSED_QUBITS, StateVector
+from tfq_vqdqn.simulator.statevector import StateVector
 
 
 def refuse(what: str) -> NoReturn:
@@ -19,8 +18,7 @@ def refuse(what: str) -> NoReturn:
 
 def check_supported(model: keras.Model, training: Training) -> None:
     if type(model) is QNetwork:
-        qubits = len(model.quantum.variational.qubits)
-        check_size(qubits, MAX_FUSED_QUBITS, StateVector.bytes_needed(qubits), "a state vector")
+        StateVector.check_fits(len(model.quantum.variational.qubits))
     else:
         dense_layers(model)
     check_trainable(model, training)

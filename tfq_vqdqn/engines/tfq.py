@@ -92,10 +92,11 @@ class TFQEngine(Engine):
             else:
                 unknown.setdefault(next_keys[row], int(row))
         places = {key: 1 + place for place, key in enumerate(unknown)}
-        parts = [states[distinct], next_states[list(unknown.values())], next_states[: len(rows) * self._double]]
+        to_choose, next_rows = _distinct(next_keys)
+        parts = [states[distinct], next_states[list(unknown.values())], next_states[to_choose * self._double]]
         sizes = [*map(len, parts), int(upcoming is not None)]
         # Few arguments, because each costs as much to convert as a small circuit does to run.
-        columns = state_rows, memory.actions[rows], [places.get(key, 0) for key in next_keys]
+        columns = state_rows, memory.actions[rows], [places.get(key, 0) for key in next_keys], next_rows
         result = self._run(
             self._train,
             np.vstack(parts if upcoming is None else [*parts, upcoming]),
@@ -188,11 +189,12 @@ class TFQEngine(Engine):
 
         def train(features: tf.Tensor, indices: tf.Tensor, numbers: tf.Tensor) -> tf.Tensor:
             states, unknown, next_states, upcoming = tf.split(features, indices[:4], num=4)
-            state_rows, actions, unknown_rows = tf.split(indices[4:], 3)
+            state_rows, actions, unknown_rows, next_rows = tf.split(indices[4:], 4)
             fresh = self._q_if_any(target, unknown)
             next_q = numbers[:, 2:] + tf.gather(tf.pad(fresh, [[1, 0], [0, 0]]), unknown_rows)
             if self._double:
-                next_value = tf.gather(next_q, tf.argmax(self._q(model, next_states), 1), batch_dims=1)
+                choices = tf.gather(tf.argmax(self._q(model, next_states), 1), next_rows)
+                next_value = tf.gather(next_q, choices, batch_dims=1)
             else:
                 next_value = tf.reduce_max(next_q, 1)
             goal = numbers[:, 0] + numbers[:, 1] * next_value
@@ -215,7 +217,7 @@ def _graph(function: Callable[..., Any], *signature: tf.TensorSpec) -> Any:
 
 
 def _distinct(keys: list[Any]) -> tuple[list[int], list[int]]:
-    """The first row with each key, and each row's place among those."""
+    """One row with each key, and each row's place among those."""
     places: dict[Any, int] = {}
     inverse = [places.setdefault(key, len(places)) for key in keys]
-    return [inverse.index(place) for place in range(len(places))], inverse
+    return list({place: row for row, place in enumerate(inverse)}.values()), inverse

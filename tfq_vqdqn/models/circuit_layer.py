@@ -16,6 +16,9 @@ from tfq_vqdqn.seeding import derive_seed, resolve_seed
 # From the angles of a circuit's symbolic steps (batch, steps) to its expectation values (batch, outputs).
 Executor = Callable[[tf.Tensor], tf.Tensor]
 
+_ENTANGLERS = {"cx": cirq.CNOT, "cz": cirq.CZ}
+_POWERS = {"rx": cirq.XPowGate, "ry": cirq.YPowGate, "rz": cirq.ZPowGate}
+
 
 @register
 class CircuitLayer(keras.layers.Layer):
@@ -130,9 +133,16 @@ def circuit_layer_of(model: keras.Model) -> CircuitLayer:
 
 
 def _for_tfq(circuit: VariationalCircuit) -> cirq.Circuit:
-    """TFQ orders weights by sorting their names as strings, and cannot read a qubit that has no gate."""
+    """The body in elementary gates, since TFQ loses or trips over the symbols of several others.
+
+    TFQ also orders weights by sorting their names as strings, and cannot read a qubit that has no gate.
+    """
     names = [*circuit.symbols, *circuit.inputs]
     padded = dict(zip(names, map(sympy.Symbol, input_names("tfq_", len(names))), strict=True))
-    renamed = {sympy.Symbol(name): symbol for name, symbol in padded.items()}
-    body = cirq.resolve_parameters(circuit.body.unfreeze(), renamed, recursive=False)
-    return body + [cirq.I(qubit) for qubit in circuit.qubits if qubit not in circuit.body.all_qubits()]
+    operations = []
+    for name, positions, (factor, symbol) in circuit.body_steps:
+        exponent = factor / np.pi * padded[symbol] if symbol else factor / np.pi
+        gate = _ENTANGLERS.get(name) or _POWERS[name](exponent=exponent, global_shift=-0.5)
+        operations.append(gate(*(circuit.qubits[position] for position in positions)))
+    used = {qubit for operation in operations for qubit in operation.qubits}
+    return cirq.Circuit(*operations, *(cirq.I(qubit) for qubit in circuit.qubits if qubit not in used))

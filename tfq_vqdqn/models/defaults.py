@@ -7,7 +7,7 @@ from tfq_vqdqn.circuits.ansatz import layered_circuit
 from tfq_vqdqn.circuits.readout import default_readouts
 from tfq_vqdqn.circuits.variational import VariationalCircuit, check_qubit_count
 from tfq_vqdqn.envs.radio import CognitiveRadio
-from tfq_vqdqn.models.options import CircuitOptions
+from tfq_vqdqn.models.options import CircuitOptions, MLPOptions
 from tfq_vqdqn.observations.encoding import Encoding, bits_for
 from tfq_vqdqn.observations.layout import Layout, discrete_actions
 
@@ -28,6 +28,8 @@ def completed(options: CircuitOptions, env: gym.Env) -> CircuitOptions:
         qubits = max(min(layout.width, _MOST_DEFAULT_QUBITS) if angle else bits, for_actions)
     qubits = options.qubits or qubits
     check_qubit_count(qubits)
+    if options.readouts is not None:
+        check_readout_count(len(options.readouts), env)
     # A bare expectation value cannot reach the returns of most tasks.
     paper_task = encoding == "basis" and isinstance(env.unwrapped, FrozenLakeEnv | CognitiveRadio)
     output_scale = not paper_task if options.output_scale is None else options.output_scale
@@ -44,6 +46,16 @@ def completed(options: CircuitOptions, env: gym.Env) -> CircuitOptions:
         "init_spread": 1.0 if output_scale else 0.01,
     }
     return options.replace(**{key: value for key, value in defaults.items() if getattr(options, key) is None})
+
+
+def check_readout_count(readouts: int, env: gym.Env) -> None:
+    if readouts != (actions := len(discrete_actions(env))):
+        raise ValueError(f"the environment has {actions} actions, but there are {readouts} readouts")
+
+
+def mlp_encoding(options: MLPOptions, layout: Layout) -> Encoding:
+    bits = Encoding.needed_bits(layout) if options.encoding == "basis" else 0
+    return Encoding(layout, options.encoding, options.rescale, bits)
 
 
 def encoding_and_circuit(options: CircuitOptions, layout: Layout) -> tuple[Encoding, VariationalCircuit]:

@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from tfq_vqdqn.models.backend import keras, register, tf
+from tfq_vqdqn.models.defaults import mlp_encoding
 from tfq_vqdqn.models.encoded import EncodedModel
 from tfq_vqdqn.models.options import MLPOptions
 from tfq_vqdqn.observations.encoding import Encoding
@@ -49,8 +50,7 @@ class MLP(EncodedModel):
         """A network for this environment. The options are those of `MLPOptions`."""
         chosen = MLPOptions(**options)
         actions, layout = len(discrete_actions(env)), Layout.of(env.observation_space)
-        bits = Encoding.needed_bits(layout) if chosen.encoding == "basis" else 0
-        encoding = Encoding(layout, chosen.encoding, chosen.rescale, bits)
+        encoding = mlp_encoding(chosen, layout)
         hidden = (64, 64) if chosen.hidden is None else chosen.hidden
         if chosen.parameters:
             per_unit = encoding.width + chosen.bias + actions

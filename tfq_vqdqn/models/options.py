@@ -17,7 +17,7 @@ class CircuitOptions(Settings):
         rotations: Each qubit's trainable rotations in a layer: "zyz" (Rot); "yz" under angle encoding.
         entanglement: "chain"; "ring" under angle encoding; or "full".
         entangler: "cnot"; "cz" under angle encoding.
-        readouts: A Pauli string for each action, such as "Z0 Z1". The default is Z on qubit a for action a.
+        readouts: A Pauli sum for each action, such as "Z0 Z1 + 0.1 X2". By default, Z on qubit a for action a.
         bias: Whether to add a trainable bias to each Q-value.
         output_scale: Whether to multiply each by a trainable scale. On, but for the paper's two tasks.
         input_scale: Whether each uploaded angle has a trainable scale. On under angle encoding.

@@ -13,11 +13,11 @@ from tfq_vqdqn.circuits.qasm import input_names, number, write_qasm
 from tfq_vqdqn.circuits.variational import VariationalCircuit
 from tfq_vqdqn.models.backend import keras, register, tf
 from tfq_vqdqn.models.circuit_layer import CircuitLayer
-from tfq_vqdqn.models.defaults import completed, encoding_and_circuit
+from tfq_vqdqn.models.defaults import check_readout_count, completed, encoding_and_circuit
 from tfq_vqdqn.models.encoded import EncodedModel
 from tfq_vqdqn.models.options import CircuitOptions
 from tfq_vqdqn.observations.encoding import Encoding
-from tfq_vqdqn.observations.layout import Layout, discrete_actions
+from tfq_vqdqn.observations.layout import Layout
 
 
 class ScaleAndBias(keras.layers.Layer):
@@ -67,7 +67,6 @@ class QNetwork(EncodedModel):
         """A layered circuit that suits the environment. The options are those of `CircuitOptions`."""
         chosen = completed(CircuitOptions(**options), env)
         encoding, circuit = encoding_and_circuit(chosen, Layout.of(env.observation_space))
-        _check_actions(circuit, env)
         return cls(encoding, circuit, chosen.bias, bool(chosen.output_scale), chosen.init_spread or 0.0, seed)
 
     @classmethod
@@ -89,7 +88,7 @@ class QNetwork(EncodedModel):
         `output_scale`, `init_spread` and `seed`.
         """
         variational = VariationalCircuit(circuit, observables, inputs, input_scale)
-        _check_actions(variational, env)
+        check_readout_count(len(observables), env)
         layout = Layout.of(env.observation_space)
         if variational.inputs:
             return cls(Encoding(layout, "angle", rescale), variational, **options)
@@ -157,9 +156,3 @@ class QNetwork(EncodedModel):
     def from_config(cls, config: dict[str, Any]) -> "QNetwork":
         encoding, circuit = Encoding.from_config(config["encoding"]), VariationalCircuit.from_json(config["circuit"])
         return cls(**{**config, "encoding": encoding, "circuit": circuit})
-
-
-def _check_actions(circuit: VariationalCircuit, env: gym.Env) -> None:
-    actions = len(discrete_actions(env))
-    if len(circuit.observables) != actions:
-        raise ValueError(f"the environment has {actions} actions, but there are {len(circuit.observables)} readouts")

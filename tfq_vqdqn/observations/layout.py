@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 MAX_COLUMNS = 1024
+MAX_TABLE_ENTRIES = 10_000_000
 # Many environments write "no bound" as the largest float.
 _UNBOUNDED = 1e9
 
@@ -78,6 +79,12 @@ class Layout:
     def state_count(self) -> int:
         """The number of distinct observations; 0 if any column is continuous."""
         return math.prod(self.sizes)
+
+    def check_tabular(self, actions: int) -> None:
+        if not self.finite:
+            raise ValueError("a tabular agent needs discrete observations, not a continuous Box")
+        if self.state_count * actions > MAX_TABLE_ENTRIES:
+            raise ValueError(f"{self.state_count} states × {actions} actions is past {MAX_TABLE_ENTRIES:,} table entries")
 
     def all_rows(self) -> np.ndarray:
         """Every observation of a finite space, in the order of `state_numbers`."""

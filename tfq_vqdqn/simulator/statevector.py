@@ -7,6 +7,7 @@ from typing import Any
 
 from tfq_vqdqn.simulator.angles import Angles, add_gradient, evaluate_angles, full_turn
 from tfq_vqdqn.simulator.lanes import VECTOR_DTYPE, Pointer, Vector, advance, parity, splat, vectors
+from tfq_vqdqn.simulator.limits import check_size
 from tfq_vqdqn.simulator.native import Struct, fill, inline_kernel, kernel
 from tfq_vqdqn.simulator.program import TILE_BITS, Program
 
@@ -231,6 +232,10 @@ class StateVector(Struct):
             state_tile=vectors(2 * _CHUNK),
             adjoint_tile=vectors(2 * _CHUNK),
         )
+
+    @classmethod
+    def check_fits(cls, qubits: int) -> None:
+        check_size(qubits, MAX_FUSED_QUBITS, cls.bytes_needed(qubits), "a state vector")
 
     @staticmethod
     def bytes_needed(bits: int) -> int:

@@ -1,0 +1,68 @@
+import subprocess
+import sys
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, Phase, settings
+
+import tfq_vqdqn as vq
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+ENGINES = ["tfq", "fused"]
+
+
+@pytest.fixture
+def lake():
+    return gym.make("vqdqn/FrozenLake-v0")
+
+
+@pytest.fixture(params=ENGINES)
+def engine(request):
+    return request.param
+
+
+def make_agent(env, engine="fused", seed=0, model=None, optimizer=None, compiled=None, **options):
+    network = vq.QNetwork.for_env(env, seed=seed, **{"layers": 2, "init_spread": 1.0, **(model or {})})
+    agent = vq.DQN(network, seed=seed, **{"gamma": 0.9, "batch_size": 5, "memory": 80, **options})
+    agent.compile(optimizer or vq.keras.optimizers.RMSprop(0.01), engine=engine, **(compiled or {}))
+    return agent
+
+
+def flat(arrays):
+    return np.concatenate([np.ravel(array) for array in arrays])
+
+
+def python(code, **options):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, **options)
+
+
+def vqdqn(*arguments, **options):
+    command = [sys.executable, "-m", "tfq_vqdqn.cli", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, **options)
+
+
+class Scripted(gym.Env):
+    """Cycles through fixed observations and rewards, and ends each episode after `length` steps."""
+
+    def __init__(self, space=None, observations=(0, 1), rewards=(1.0,), length=4, ending="terminated", actions=None):
+        self.observation_space = gym.spaces.Discrete(2) if space is None else space
+        self.action_space = gym.spaces.Discrete(2) if actions is None else actions
+        self.observations, self.rewards, self.length, self.ending = observations, rewards, length, ending
+        self.taken = []
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.observations[0], {}
+
+    def step(self, action):
+        assert type(action) is int and self.action_space.contains(action)
+        reward = self.rewards[len(self.taken) % len(self.rewards)]
+        self.taken.append(action)
+        self.time += 1
+        over = self.time == self.length
+        flags = over and self.ending != "truncated", over and self.ending != "terminated"
+        return self.observations[self.time % len(self.observations)], reward, *flags, {}

@@ -1,0 +1,79 @@
+import tomllib
+
+import pytest
+import tomli_w
+
+from tfq_vqdqn.experiments.checking import resolved
+from tfq_vqdqn.experiments.sources import load_config, parse_assignment, preset_names
+
+CLEAN = 'preset = "radio-3"\n[agent]\ngamma = 0.7\n[optimizer]\nkind = "adam"\n'
+
+
+@pytest.mark.parametrize("name", [*sorted(set(preset_names()) - {"default"}), "Taxi-v4", "cartpole-V1"])
+def test_a_resolved_config_reads_back_the_same(name):
+    config = resolved(load_config(name))
+    assert resolved(load_config(tomllib.loads(tomli_w.dumps(config.to_table())))).fingerprint() == config.fingerprint()
+
+
+def test_the_paper_presets_hold_the_papers_settings():
+    for name, memory in (("paper-frozen-lake", 80), ("paper-radio-5", 1000)):
+        config = load_config(name)
+        agent = config.agent
+        assert (agent.gamma, agent.batch_size, agent.memory, agent.target_update) == (0.999, 5, memory, 20)
+        assert (config.train.episodes, config.model.layers, config.optimizer.kind) == (500, 2, "paper-rmsprop")
+        assert not config.evaluation.keep_best and not config.evaluation.stop
+
+
+@pytest.mark.parametrize(
+    "text", ["\ufeff" + CLEAN, CLEAN.replace("\n", "\r\n"), CLEAN.upper(), "\n\n" + CLEAN.replace("\n", "  \n\n")]
+)
+def test_files_as_people_save_them(text, tmp_path):
+    (tmp_path / "RUN.TOML").write_bytes(text.encode())
+    assert load_config(str(tmp_path / "RUN.TOML")) == load_config(tomllib.loads(CLEAN))
+
+
+@pytest.mark.parametrize(("content", "cause"), [(CLEAN.encode("utf-16"), "UTF-8"), (b"gamma = 0,9", "line 1"), (b"", "env: is required")])
+def test_unreadable_files_are_named(content, cause, tmp_path):
+    (tmp_path / "run.toml").write_bytes(content)
+    with pytest.raises(ValueError, match=cause):
+        load_config(tmp_path / "run.toml")
+
+
+@pytest.mark.parametrize(
+    ("assignment", "cause"),
+    [
+        ("agent.gama=0.9", "agent.gama: unknown key; did you mean 'gamma'"),
+        ("agent.gamma=nan", "agent.gamma"),
+        ("agent.batch_size=true", "agent.batch_size"),
+        ("agent.exploration.kind=linaer", "agent.exploration.kind.*did you mean 'linear'"),
+        ("model.encoding=amplitud", "model.encoding.*did you mean 'amplitude'"),
+        ("optimizer.beta_1=0.5", "optimizer.beta_1: unknown key"),
+        ("optimizer.learning_rates.input_scale=0.1", "no such weights"),
+        ("env.id=CartPol-v1", "did you mean 'CartPole-v1'"),
+        ("env.options.slippery=true", "slippery"),
+        ("device=valensia", "did you mean 'valencia'"),
+        ("preset=radio-7", "did you mean"),
+        ("model=3", "model: must be a table"),
+        ("seed=-1", "seed"),
+        ("layers", "key=value"),
+    ],
+)
+def test_mistakes_name_the_key_and_the_near_match(assignment, cause):
+    with pytest.raises(ValueError, match=cause):
+        resolved(load_config("frozen-lake", parse_assignment(assignment)))
+
+
+def test_changing_a_kind_drops_what_no_longer_applies():
+    table = load_config("frozen-lake", {"agent.kind": "sarsa"}).to_table()
+    assert table["agent"]["gamma"] == load_config("frozen-lake").agent.gamma and "model" not in table
+    assert resolved(load_config("cartpole", {"model.kind": "mlp"})).optimizer.learning_rates == {}
+    assert load_config("frozen-lake", {"train.steps": 5}).train.episodes is None
+    assert load_config("frozen-lake", {"evaluation": False}).evaluation is None
+    with pytest.raises(ValueError, match="cannot take model"):
+        load_config("frozen-lake", {"agent.kind": "sarsa", "model.layers": 2})
+
+
+def test_auto_falls_back_to_tfq_only_where_it_must():
+    assert resolved(load_config("frozen-lake", {"engine": "auto", "model.qubits": 23})).engine == "tfq"
+    with pytest.raises(ValueError, match="GiB"):
+        resolved(load_config("frozen-lake", {"engine": "fused", "model.qubits": 23}))

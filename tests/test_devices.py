@@ -1,0 +1,200 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+from conftest import Scripted, flat, make_agent
+from qiskit_aer import AerSimulator
+from qiskit_aer.noise import NoiseModel, ReadoutError, amplitude_damping_error, depolarizing_error
+from qiskit_ibm_runtime import fake_provider
+from references import engine_gradient, memory_of
+from scipy import stats
+
+import tfq_vqdqn as vq
+from tfq_vqdqn.agents.noise_report import shots_needed
+from tfq_vqdqn.devices import experiment
+from tfq_vqdqn.devices.snapshots import snapshot
+
+pytestmark = pytest.mark.filterwarnings("ignore:training on .* by parameter shift")
+MIXED_READOUTS = ["X0", "Y1 Z2", "Z0 Z3", "Z1"]
+
+
+@pytest.fixture
+def agent(lake):
+    return make_agent(lake)
+
+
+def transpiled(agent, device, observation):
+    runner = device.runner(agent.network.quantum.variational)
+    angles = agent.network.quantum.step_angles(agent.encoding([observation])).numpy()[0]
+    circuit = runner.experiments[0].physical
+    return circuit.assign_parameters({p: float(angles[int(p.name[1:])]) for p in circuit.parameters})
+
+
+def own_noise_model():
+    model = NoiseModel()
+    model.add_all_qubit_quantum_error(amplitude_damping_error(0.03), ["u"])
+    model.add_all_qubit_quantum_error(amplitude_damping_error(0.1), ["measure"])
+    for pair in [(0, 1), (2, 1), (2, 3)]:
+        model.add_quantum_error(amplitude_damping_error(0.1).tensor(depolarizing_error(0.02, 1)), "cz", pair)
+    model.add_readout_error(ReadoutError([[0.98, 0.02], [0.15, 0.85]]), [1])
+    return model
+
+
+@pytest.mark.parametrize("options", [{"readouts": MIXED_READOUTS}, {"encoding": "amplitude"}, {"encoding": "angle"}])
+def test_an_ideal_device_and_a_noise_scale_of_zero_give_the_models_values(lake, options):
+    agent = make_agent(lake, model=options)
+    for device in (vq.Device.ideal(None), vq.Device("valencia", None, scale=0)):
+        np.testing.assert_allclose(agent.predict([0, 6, 13], device), agent.predict([0, 6, 13]), atol=1e-5)
+
+
+@pytest.mark.parametrize("source", ["valencia", "own"])
+def test_exact_values_are_the_mean_of_qiskits_own_noisy_shots(lake, source):
+    agent = make_agent(lake, model={"entanglement": "ring", "init_spread": 0.3})
+    backend = fake_provider.FakeValenciaV2() if source == "valencia" else AerSimulator(noise_model=own_noise_model())
+    device = vq.Device("valencia" if source == "valencia" else own_noise_model(), None)
+    counts = backend.run(transpiled(agent, device, 13), shots=200_000, seed_simulator=1).result().get_counts()
+    means = sum(count * (1 - 2 * np.array(list(bits[::-1]), int)) for bits, count in counts.items()) / 200_000
+    np.testing.assert_allclose(agent.predict([13], device)[0], means, atol=0.008)
+    assert np.abs(agent.predict([13])[0] - means).max() > 0.1
+
+
+def test_uniform_noise_scaling_and_mitigation_by_hand():
+    agent = make_agent(Scripted(actions=gym.spaces.Discrete(1)), model={"layers": 1})  # five gates on one qubit
+
+    def shrinkage(**options):
+        return (agent.predict([1], vq.Device.uniform(0.1, 0.05, None, **options)) / agent.predict([1])).item()
+
+    assert shrinkage() == pytest.approx(0.9**5 * 0.9, abs=1e-5)
+    assert shrinkage(mitigate=True) == pytest.approx(0.9**5, abs=1e-5)
+    assert shrinkage(scale=2.5) == pytest.approx((0.81 * 0.95) ** 6, abs=1e-5)
+
+
+def test_shots_repeat_by_seed_are_fresh_on_each_call_and_binomial(agent):
+    def draws(seed):
+        device = vq.Device("Valencia", 200, seed=seed)
+        return np.array([agent.predict([5] * 1000, device) for _ in range(2)])[..., 0]
+
+    first, exact = draws(0), agent.predict([5], vq.Device("VALENCIA", None))[0, 0]
+    assert (first == draws(0)).all()
+    assert np.abs(np.corrcoef([*first, *draws(1)]) - np.eye(4)).max() < 0.12
+    assert first.mean() == pytest.approx(exact, abs=0.006)
+    assert first.var() == pytest.approx((1 - exact**2) / 200, rel=0.12)
+
+
+def test_circuits_too_large_for_a_density_matrix_are_sampled_shot_by_shot(agent, monkeypatch):
+    exact = agent.predict([5], vq.Device(own_noise_model(), None))
+    monkeypatch.setattr(experiment, "_DENSITY_QUBITS_WITH_SHOTS", 2)
+    sampled = agent.predict([5, 5], vq.Device(own_noise_model(), 10_000, seed=0))
+    np.testing.assert_allclose(sampled, [exact[0]] * 2, atol=0.04)
+    assert (sampled[0] != sampled[1]).any()
+
+
+@pytest.mark.parametrize(("name", "cause"), [("armonk", "too small"), ("kyoto", "working gates"), ("valensia", "did you mean 'valencia'")])
+def test_unusable_devices_are_refused(agent, name, cause):
+    with pytest.raises(ValueError, match=cause):
+        agent.predict([0], vq.Device(name))
+
+
+@pytest.mark.parametrize("name", ["manhattan", "rochester"])
+def test_dead_gates_are_avoided(lake, name):
+    agent = make_agent(lake, model={"entanglement": "full", "qubits": 6})
+    circuit = transpiled(agent, vq.Device(name), 0)
+    pairs = {tuple(circuit.find_bit(qubit).index for qubit in step.qubits) for step in circuit.data if step.name == "cx"}
+    assert max(snapshot(name).target["cx"][pair].error for pair in pairs) < 0.5
+
+
+def test_a_noise_model_that_would_add_no_noise_is_refused(agent):
+    model = NoiseModel()
+    model.add_all_qubit_quantum_error(depolarizing_error(0.1, 3), "ccx")
+    with pytest.raises(ValueError, match="none is on a gate"):
+        agent.predict([0], vq.Device(model))
+
+
+def test_a_backend_runs_through_the_sampler_within_its_budget(lake, capsys):
+    agent = make_agent(lake, model={"readouts": MIXED_READOUTS})
+    device = vq.Device(fake_provider.FakeValenciaV2(), 5000, budget=25_000, seed=0, mitigate=True)
+    exact = agent.predict([3, 8], vq.Device("valencia", None, mitigate=True))
+    np.testing.assert_allclose(agent.predict([3, 8], device), exact, atol=0.06)
+    assert "4 circuit(s) × 5,000 shots" in capsys.readouterr().err
+    with pytest.raises(ValueError, match="budget"):
+        agent.predict([3], device)
+    assert device.hardware.spent == 20_000
+    with pytest.raises(ValueError, match='engine="tfq"'):
+        agent.compile(engine="fused", device=device)
+
+
+def test_a_backend_can_train_and_evaluate():
+    agent = make_agent(env := Scripted(length=3), "tfq", model={"layers": 1, "rotations": "y"}, batch_size=1)
+    agent.compile("sgd", device=(device := vq.Device(fake_provider.FakeLimaV2(), 100, seed=0)))
+    before = flat(agent.get_weights())
+    agent.fit(env, steps=2, verbose=0)
+    assert (flat(agent.get_weights()) != before)[:2].all()
+    assert len(agent.evaluate(env, 1, device).noise.states) == 2
+
+
+def test_the_noise_report_predicts_what_shots_do(lake):
+    agent = make_agent(lake, model={"output_scale": True})
+    agent.set_weights([agent.get_weights()[0], np.float32([1, 2, 0.5, -1]), np.zeros(4)])
+    report = agent.evaluate(lake, 2, vq.Device("valencia", 400, seed=0), max_steps=5).noise
+    ideal, noisy = agent.predict(range(16)).argmax(1), agent.predict(range(16), vq.Device("valencia", None))
+    assert report.changed_share == np.mean(ideal != noisy.argmax(1))
+    assert report.placement.two_qubit_gates == 6 and report.states[0].visited
+    number, state = next((n, s) for n, s in enumerate(report.states) if (s.shots_needed or 0) > 100)
+    rival = np.argsort(noisy[number])[-2]
+    sampled = agent.predict([number] * 4000, vq.Device("valencia", 400, seed=1))
+    assert np.std(sampled[:, ideal[number]] - sampled[:, rival]) == pytest.approx(state.shot_noise, rel=0.05)
+    enough = agent.predict([number] * 4000, vq.Device("valencia", state.shots_needed, seed=1))
+    assert np.mean(enough.argmax(1) == ideal[number]) == pytest.approx(0.95, abs=0.02)
+    assert shots_needed(np.array([0.1])) == np.ceil((stats.norm.ppf(0.95) / 0.1) ** 2)
+
+
+@pytest.mark.parametrize(
+    ("device", "options"),
+    [
+        (lambda: vq.Device("valencia", None), {"entanglement": "full"}),  # needs swaps
+        (lambda: vq.Device("sherbrooke", None, mitigate=True), {"readouts": MIXED_READOUTS, "entangler": "cz"}),
+        (lambda: vq.Device("fez", None, scale=3.5), {"encoding": "angle"}),
+        (lambda: vq.Device.uniform(0.02, 0.03, None), {"encoding": "amplitude"}),
+        (lambda: vq.Device(own_noise_model(), None), {}),
+    ],
+)
+def test_fused_noisy_training_matches_aer_and_parameter_shift(lake, device, options):
+    agent, device = make_agent(lake, model=options), device()
+    agent.compile(engine="fused", device=device)
+    features = agent.encoding([2, 13])
+    np.testing.assert_allclose(agent._trainer.q_values(features), agent.predict([2, 13], device), atol=1e-5)
+    memory = memory_of(features, [0, 1], [0.5, -1], [0.9, 0], features[::-1])
+    fused, shifted = (engine_gradient(agent.network, memory, engine, device=device) for engine in ("fused", "tfq"))
+    np.testing.assert_allclose(np.r_[fused], np.r_[shifted], atol=1e-4)
+
+
+def test_fused_shots_have_the_devices_mean_and_covariance(agent):
+    agent.compile(engine="fused", device=(device := vq.Device("valencia", 100, seed=0)))
+    fused, sampled = agent._trainer.q_values(agent.encoding([6] * 8000)), agent.predict([6] * 8000, device)
+    np.testing.assert_allclose(fused.mean(0), sampled.mean(0), atol=0.006)
+    np.testing.assert_allclose(np.cov(fused.T), np.cov(sampled.T), atol=8e-4)
+
+
+def test_noisy_training_continues_exactly_after_saving_and_evaluating(engine, tmp_path):
+    env = Scripted(length=3)
+    agent = make_agent(env, engine, model={"layers": 1}, batch_size=2, compiled={"device": (device := vq.Device("lima", 64))})
+    agent.fit(env, episodes=2, verbose=0)
+    agent.save(tmp_path / "noisy.keras")
+    loaded = vq.load(tmp_path / "noisy.keras")
+    agent.evaluate(env, 1, device)
+    for twin in (agent, loaded):
+        twin.fit(env, episodes=1, verbose=0)
+    assert (flat(agent.get_weights()) == flat(loaded.get_weights())).all()
+
+
+def test_a_device_that_cannot_be_saved_is_not_silently_dropped(agent, lake, tmp_path):
+    agent.compile(engine="fused", device=vq.Device(own_noise_model()))
+    agent.save(tmp_path / "noisy.keras")
+    with pytest.raises(ValueError, match="compile with it again"):
+        vq.load(tmp_path / "noisy.keras").fit(lake, episodes=1)
+
+
+def test_limits_and_costs_are_stated_at_compile(lake):
+    with pytest.raises(ValueError, match=r"9 qubits.*limits are 8"):
+        make_agent(lake, model={"qubits": 9}, compiled={"device": vq.Device.uniform(0.01)})
+    with pytest.warns(UserWarning, match=r'250 circuits.*engine="fused"'):
+        make_agent(lake, "tfq", compiled={"device": vq.Device("valencia")})

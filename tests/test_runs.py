@@ -1,0 +1,114 @@
+import json
+import resource
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from conftest import flat
+
+import tfq_vqdqn as vq
+from tfq_vqdqn.files import locked
+
+HERE = Path(__file__).parent
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_a_run_folder_is_complete_and_never_overwritten(tmp_path):
+    run = vq.train("radio-3", seed=2, engine="fused", episodes=4, out=tmp_path, verbose=0)
+    files = contents(tmp_path)
+    assert files.keys() - {".lock"} == {
+        *("config.toml", "versions.json", "model.keras", "episodes.csv", "result.json", "learning-curve.png", "policy.png")
+    }
+    assert run.result["parameters"] == 21 and len(files["episodes.csv"].splitlines()) == 5
+    with pytest.raises(ValueError, match="never overwritten"):
+        vq.train("radio-3", out=tmp_path)
+    with pytest.raises(ValueError, match="differs in agent, seed"):
+        vq.train(tmp_path / "config.toml", seed=3, overrides={"agent.gamma": 0.1}, out=tmp_path, resume=True)
+    with locked(tmp_path), pytest.raises(ValueError, match="another process"):
+        vq.train(tmp_path / "config.toml", out=tmp_path, resume=True)
+    for again in (vq.train(tmp_path / "config.toml", out=tmp_path, resume=True), vq.train(tmp_path / "config.toml", verbose=0)):
+        np.testing.assert_equal(again.history.history, run.history.history)
+    assert contents(tmp_path) == files
+
+
+def test_twenty_kills_end_as_an_unbroken_run(engine, tmp_path):
+    subprocess.run([sys.executable, HERE / "interrupted_runs.py", engine, "60", tmp_path], check=True, timeout=200)
+    broken, unbroken = contents(tmp_path / "broken"), contents(tmp_path / "unbroken")
+    assert broken.keys() == unbroken.keys() and broken["episodes.csv"] == unbroken["episodes.csv"]
+    first, second = (vq.load(tmp_path / name).get_state().arrays for name in ("broken", "unbroken"))
+    np.testing.assert_equal(first, second)
+    assert json.loads(broken["result.json"]) | {"fit_seconds": 0} == json.loads(unbroken["result.json"]) | {"fit_seconds": 0}
+
+
+@pytest.mark.parametrize("room", [3000, 30000])
+def test_a_full_disk_is_named_and_leaves_the_checkpoint_whole(tmp_path, room):
+    limits, saved = resource.getrlimit(resource.RLIMIT_FSIZE), []
+
+    def fill_up(epoch, logs):
+        if epoch == 2:
+            saved.append((tmp_path / "checkpoint.keras").read_bytes())
+            resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+
+    options = {"engine": "fused", "episodes": 5, "out": tmp_path, "overrides": {"train.checkpoint_seconds": 0}, "verbose": 0}
+    try:
+        with pytest.raises(OSError, match=r"could not write .*checkpoint\.keras"):
+            vq.train("frozen-lake", callbacks=[vq.keras.callbacks.LambdaCallback(on_epoch_begin=fill_up)], **options)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (tmp_path / "checkpoint.keras").read_bytes() == saved[0]
+    assert vq.train("frozen-lake", resume=True, **options).result["episodes"] == 5
+
+
+def test_a_run_that_meets_nan_keeps_its_last_good_weights(tmp_path):
+    env = {"id": "conftest:Scripted", "options": {"rewards": [1.0] * 30 + [1e30]}}
+    with pytest.raises(ValueError, match=r"NaN.*last-good\.keras"):
+        vq.train({"env": env}, engine="fused", out=tmp_path, verbose=0)
+    assert np.isfinite(flat(vq.load(tmp_path / "last-good.keras").get_weights())).all()
+
+
+def test_the_lake_preset_finds_the_six_step_path(lake):
+    results = [vq.train("frozen-lake", seed, "fused", verbose=0).agent.evaluate(lake, 1) for seed in range(500, 505)]
+    assert [(result.lengths, result.mean_return) for result in results] == [([6], pytest.approx(0.95))] * 5
+
+
+@pytest.mark.parametrize("channels", [4, 8, 16])
+def test_amplitude_encoding_solves_the_radio(channels):
+    run = vq.train("radio-amplitude", 500, "fused", overrides={"env.options.channels": channels}, verbose=0)
+    assert run.result["mean_return"] == 100
+
+
+@pytest.mark.parametrize("name", ["Blackjack-v1", "Taxi-v4", "CliffWalking-v1", "MountainCar-v0", "conftest:Scripted"])
+def test_an_environment_id_is_enough(name, tmp_path):
+    overrides = {"evaluation.episodes": 1, "test.episodes": 1}
+    assert vq.train(name, engine="fused", steps=40, out=tmp_path, overrides=overrides, verbose=0).result["steps"] == 40
+    assert (tmp_path / "policy.png").exists()
+
+
+def test_a_classical_twin_matches_the_circuits_size():
+    run = vq.train("cartpole", engine="fused", steps=10, overrides={"classical_twin": True, "test.episodes": 1}, verbose=0)
+    assert isinstance(run.agent.network, vq.MLP) and abs(run.result["parameters"] - 64) <= 3
+
+
+@pytest.mark.parametrize("name", ["circuit", "table", "network"])
+def test_files_stored_in_format_1_still_open(name, tmp_path):
+    stored = HERE / "stored/format-1"
+    expected = json.loads((stored / "expected.json").read_text())[name]
+    agent = vq.load(stored / expected["path"])
+    np.testing.assert_allclose(agent.predict(expected["observations"]), expected["q"], atol=1e-5)
+    agent.fit(gym.make(expected["env"]), steps=10, verbose=0)
+    np.testing.assert_allclose(agent.predict(expected["observations"]), expected["q_after_10_steps"], atol=1e-2)
+
+
+def test_a_study_stored_in_format_1_still_reports_and_its_run_resumes(tmp_path):
+    shutil.copytree(HERE / "stored/format-1/study", tmp_path / "study")
+    (run,) = (tmp_path / "study/runs").glob("*/seed-0")
+    assert vq.train(run / "config.toml", out=run, resume=True).result["solved"]
+    assert "1 finished" in vq.report(tmp_path / "study").read_text()
+    assert vq.study(HERE / "stored/format-1/study.toml", tmp_path / "study").reused == 1

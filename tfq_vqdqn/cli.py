@@ -1,0 +1,293 @@
+"""The `vqdqn` command. Each command imports what it needs, so help and config errors come at once."""
+
+import itertools
+import json
+import math
+import os
+import shlex
+import signal
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.table import Table
+from typer import Argument, Option
+
+app = typer.Typer(
+    help="Quantum deep Q-learning: train, evaluate under noise, export, and compare over many seeds.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+_SOURCE_HELP = "A preset, an environment id (CartPole-v1, or module:Class) or a .toml file."
+RunFolder = Annotated[Path, Argument(help="A run folder.", metavar="DIR")]
+Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a config key. Repeatable.")]
+Seeds = Annotated[int | None, Option(min=1, help="How many seeds.")]
+Workers = Annotated[int | None, Option(min=1, help="Local processes; by default one for each core.")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler.")]
+# From this many steps, or a tenth as many episodes, the fused engine's first compilation pays for itself.
+_SLOW_STEPS = 1000
+
+
+@app.command()
+def train(
+    source: Annotated[str | None, Argument(help=f"{_SOURCE_HELP} Optional with --resume.")] = None,
+    seed: Annotated[int | None, Option(help="Default 0.")] = None,
+    engine: Annotated[str | None, Option(help="tfq (the default), fused, or auto.")] = None,
+    out: Annotated[Path | None, Option(help="The run folder; by default runs/NAME-seed-N.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Go on with an interrupted run.")] = False,
+    assignments: Assignments = None,
+) -> None:
+    """Train one agent into a run folder."""
+    from tfq_vqdqn.experiments.folder import read_config
+    from tfq_vqdqn.experiments.runs import train_config
+    from tfq_vqdqn.experiments.sources import load_config
+    from tfq_vqdqn.files import slug
+
+    if source is None and not (resume and out):
+        raise ValueError("name a preset, an environment or a .toml file; `vqdqn presets` lists the presets")
+    flags = {key: value for key, value in {"seed": seed, "engine": engine}.items() if value is not None}
+    config = load_config(source or read_config(Path(str(out))).to_table(), _overrides(assignments), flags)
+    out = out or Path("runs", f"{slug(str(source).removesuffix('.toml'))}-seed-{config.seed}")
+
+    def announce(config: Any) -> None:
+        from tfq_vqdqn.experiments.checking import fused_obstacle
+
+        slow = config.train.steps >= _SLOW_STEPS if config.train.steps else config.train.episodes >= _SLOW_STEPS / 10
+        if config.engine == "tfq" and slow and not config.tabular and not config.device and not fused_obstacle(config):
+            print("Tip: --engine fused trains this model tens to hundreds of times faster.", file=sys.stderr)
+
+    try:
+        result = train_config(config, out, resume, on_start=announce).result
+    except (KeyboardInterrupt, SystemExit):
+        if (out / "config.toml").exists():
+            print(f"Stopped. Go on with: vqdqn train --resume --out {shlex.quote(str(out))}", file=sys.stderr)
+        raise
+    verdict = "" if result["solved"] is None else f" ({'reaches' if result['solved'] else 'misses'} the target {config.target:g})"
+    print(
+        f"Trained {result['parameters']} parameters for {result['episodes']} episodes and {result['steps']} steps "
+        f"in {result['fit_seconds']:.1f} s.\nGreedy return {result['mean_return']:.4g}{verdict}. Saved in {out}"
+    )
+
+
+@app.command()
+def evaluate(
+    run: RunFolder,
+    device: Annotated[list[str] | None, Option(metavar="NAME", help="A snapshot, or 'ideal'. Repeatable.")] = None,
+    shots: Annotated[list[int] | None, Option(min=0, help="Default 1024; 0 for exact values. Repeatable.")] = None,
+    episodes: Annotated[int, Option(min=1)] = 20,
+    seed: Annotated[int | None, Option(min=0, help="Seeds the episodes and shots; by default the run's seed.")] = None,
+    depolarizing: Annotated[float, Option(help="Add a uniform device with this gate error.")] = 0.0,
+    readout: Annotated[float, Option(help="Add a uniform device with this readout error.")] = 0.0,
+    scale: Annotated[float, Option(help="Multiply the devices' noise.")] = 1.0,
+    mitigate: Annotated[bool, Option("--mitigate", help="Undo readout error.")] = False,
+    states: Annotated[bool, Option("--states", help="List each state's action gap.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Play a run's agent greedily, without noise and on each device. Draws noise.png if there is a device."""
+    from tfq_vqdqn.experiments.folder import read_finished_config
+
+    config = read_finished_config(run)
+    seed = config.seed if seed is None else seed
+    rates = {"depolarizing": depolarizing, "readout": readout}
+    names = [name for entry in device or [] for name in entry.lower().split(",")]
+    names += ["uniform"] * ((depolarizing != 0 or readout != 0) and "uniform" not in names)
+    if not names and (scale != 1 or mitigate):
+        raise ValueError("--scale and --mitigate need a --device")
+
+    from tfq_vqdqn.devices.options import DeviceOptions
+    from tfq_vqdqn.experiments.checking import make_device
+
+    devices = [
+        make_device(DeviceOptions(name=name, shots=count, scale=scale, mitigate=mitigate, **(rates if name == "uniform" else {})), seed)
+        for name, count in itertools.product(names or ["ideal"] * bool(shots), shots or [1024])
+    ]
+
+    from tfq_vqdqn.agents.loading import load
+    from tfq_vqdqn.experiments.environments import make_env
+
+    agent = load(run, compile=not config.device)
+    with make_env(config.env) as env:
+        noiseless, *noisy = (agent.evaluate(env, episodes, chosen, seed).to_dict() for chosen in [None, *devices])
+    if as_json:
+        print(json.dumps({**(noisy or [noiseless])[0], "noiseless": noiseless, "devices": noisy}, indent=1))
+    else:
+        _print_evaluations(noiseless, noisy, states)
+    if noisy:
+        from tfq_vqdqn.files import replacing
+        from tfq_vqdqn.pictures.noise import noise_picture
+
+        with replacing(run / "noise.png") as draft:
+            noise_picture(noiseless, noisy).savefig(draft)
+        print(f"Drew {run / 'noise.png'}", file=sys.stderr)
+
+
+@app.command()
+def export(
+    run: RunFolder,
+    qasm: Annotated[int, Option(min=2, max=3, help="The OpenQASM version.")] = 2,
+    observation: Annotated[
+        list[str] | None, Option(help="As JSON, such as 12 or [0.1, 0]. Repeatable. By default all states, or a first one.")
+    ] = None,
+    device: Annotated[str | None, Option(metavar="NAME", help="Write the circuits as transpiled for this device.")] = None,
+    out: Annotated[Path | None, Option(help="By default DIR/qasm2 or DIR/qasm3.")] = None,
+) -> None:
+    """Write a run's circuit as OpenQASM, with a JSON file that turns measured bits into Q-values."""
+    import tfq_vqdqn as vq
+    from tfq_vqdqn.experiments.environments import make_env
+    from tfq_vqdqn.experiments.folder import read_finished_config
+
+    config = read_finished_config(run)
+    try:
+        observations = observation and [json.loads(text) for text in observation]
+    except json.JSONDecodeError as cause:
+        raise ValueError(f"--observation takes JSON, such as 12 or [0.1, 0], got {cause.doc!r}") from None
+    target = device and vq.Device(device)
+    agent = vq.load(run, compile=False)
+
+    from tfq_vqdqn.experiments.export import MAX_STATES
+
+    if not observations and not 0 < agent.layout.state_count <= MAX_STATES:
+        with make_env(config.env) as env:
+            observations = [env.reset(seed=config.seed)[0]]
+    out = out or run / f"qasm{qasm}{f'-{target.name}' if target else ''}"
+    readout = vq.export(agent, out, qasm, observations or None, target)
+    print(f"Wrote {len(list(out.glob('*.qasm')))} OpenQASM {qasm} file(s) and {readout}")
+
+
+@app.command()
+def study(
+    source: Annotated[str, Argument(help=_SOURCE_HELP)],
+    out: Annotated[Path, Option(help="The study's folder. Running again does only what is missing.")],
+    seeds: Seeds = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    assignments: Assignments = None,
+) -> None:
+    """Run every variant of a study on many seeds."""
+    from tfq_vqdqn.experiments.studies import study as run_study
+
+    done = run_study(source, out, seeds, workers, scheduler, _overrides(assignments))
+    print(f"{done.finished} runs finished, {done.failed} failed, {done.reused} were already there.")
+    print(f"Next: vqdqn report {shlex.quote(str(out))}")
+    if done.failed:
+        failures = done.results.query("status == 'failed'")
+        raise ValueError(f"the first failure, in {out / failures['folder'].iloc[0]}: {failures['error'].iloc[0]}")
+
+
+@app.command()
+def report(folder: Annotated[Path, Argument(help="A study's or a run's folder.", metavar="DIR")]) -> None:
+    """Write a study's tables, figures and HTML page into DIR/report."""
+    from tfq_vqdqn.experiments.results import read_results
+    from tfq_vqdqn.reports.study_report import SUMMARY_HEADINGS, write_report
+    from tfq_vqdqn.reports.summaries import summary
+    from tfq_vqdqn.reports.tables import readable
+
+    results = read_results(folder)
+    page = write_report(results)
+    shown = ("variant", "parameters", "seeds", "solved", "return", "steps_to_solve")
+    table = readable(summary(results), {column: SUMMARY_HEADINGS[column] for column in shown})
+    _print_table(table.columns, table.to_numpy())
+    print(f"Wrote {page}")
+
+
+@app.command()
+def reproduce(
+    out: Annotated[Path, Option(help="The study's folder.")],
+    quick: Annotated[bool, Option("--quick", help="Only check that everything runs.")] = False,
+    seeds: Seeds = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Run the paper's experiments over 20 seeds, beside the tuned settings and the classical methods."""
+    from tfq_vqdqn.reports.reproduction import reproduce as run_reproduction
+
+    verdicts, page, failed = run_reproduction(out, seeds, quick, workers=workers, scheduler=scheduler)
+    _print_table(verdicts.columns, verdicts.to_numpy())
+    print(f"Wrote {page}")
+    if failed:
+        raise ValueError(f"{failed} runs failed; the page lists them")
+
+
+@app.command()
+def presets(name: Annotated[str | None, Argument(help="Print this preset as TOML.")] = None) -> None:
+    """List the presets, or print one."""
+    import tomli_w
+
+    from tfq_vqdqn.experiments.sources import preset, preset_names
+
+    if name:
+        print(tomli_w.dumps(preset(name)), end="")
+    else:
+        _print_table(["preset", "description"], [(name, preset(name)["description"]) for name in preset_names()])
+
+
+@app.command()
+def devices() -> None:
+    """List the devices whose noise can be simulated."""
+    from tfq_vqdqn.devices.snapshots import snapshot, snapshot_classes
+
+    rows = [("ideal", "any"), ("uniform", "any"), *((name, snapshot(name).num_qubits) for name in snapshot_classes())]
+    _print_table(["device", "qubits"], rows)
+
+
+def _overrides(assignments: list[str] | None) -> dict[str, Any]:
+    from tfq_vqdqn.experiments.sources import parse_assignment
+
+    return {key: value for text in assignments or [] for key, value in parse_assignment(text).items()}
+
+
+def _print_evaluations(noiseless: dict[str, Any], noisy: list[dict[str, Any]], states: bool) -> None:
+    rows = []
+    for result in [noiseless, *noisy]:
+        interval = "{:.4g} to {:.4g}".format(*result["interval"]) if result["interval"] else ""
+        row = [result.get("device", "no noise"), result.get("shots") or "exact", f"{result['mean_return']:.4g}", interval]
+        rows.append([*row, f"{result['changed_share']:.0%}"] if "states" in result else row)
+    _print_table(["device", "shots", "return", "95% interval", *["actions changed"] * bool(noisy)], rows)
+    for result in {r["device"]: r for r in sorted(noisy, key=lambda r: r["shots"] or math.inf)}.values():
+        print("{device}: qubits {layout}, depth {depth}, {two_qubit_gates} two-qubit gates.".format(**result), end=" ")
+        needs = [state["shots_needed"] for state in result["states"] if state["visited"]]
+        if None in needs:
+            print(f"Noise changes the action in {needs.count(None)} of {len(needs)} visited states, at any shot count.")
+        else:
+            print(f"{max(needs):,} shots keep each visited state's action 95% of the time.")
+    if cut := sum(result["cut"] for result in [noiseless, *noisy]):
+        print(f"The step limit cut {cut} episode(s) short.")
+    for result in noisy if states else []:
+        print(f"\n{result['device']}, {result['shots'] or 'exact'} shots")
+        headings = [key.replace("_", " ") for key in result["states"][0]]
+        _print_table(headings, [list(map(_cell, state.values())) for state in result["states"]])
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list):
+        return " ".join(map(_cell, value))
+    return f"{value:.3g}" if isinstance(value, float) else "-" if value is None else str(value)
+
+
+def _print_table(headings: Any, rows: Any) -> None:
+    table = Table(box=None, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    for row in rows:
+        table.add_row(*map(str, row))
+    Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 160).print(table)
+
+
+def main() -> None:
+    sys.path.append(os.getcwd())  # for environments named as module:Class
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    warnings.formatwarning = lambda message, *_, **__: f"Note: {message}\n"
+    try:
+        app()
+    except (ValueError, OSError) as error:
+        sys.exit(f"Error: {error}")
+
+
+if __name__ == "__main__":
+    main()

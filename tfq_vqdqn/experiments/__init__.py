@@ -1,0 +1,1 @@
+"""Configs, presets, runs and studies. Only `training` and what it imports load TensorFlow."""

@@ -1,0 +1,113 @@
+"""Runs a study's jobs on a process pool or on Dask, through `concurrent.futures`."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
+from contextlib import ExitStack, contextmanager
+from itertools import islice
+from typing import Any, NamedTuple, TypeVar
+
+import loky
+
+from tfq_vqdqn.experiments.study_worker import Job, failure_files, run_job
+
+Key = TypeVar("Key")
+
+# The runs already fill the cores.
+_ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "RAYON_NUM_THREADS"), "1"
+)
+
+
+class Workers(NamedTuple):
+    """`executor` gives a working executor, also after a crash. `count` may change, as on a growing cluster."""
+
+    executor: Callable[[], Executor]
+    count: Callable[[], int]
+
+
+@contextmanager
+def local_workers(count: int | None) -> Iterator[Workers]:
+    """Loky, unlike multiprocessing, works from notebooks and from scripts with no `__main__` guard."""
+    size = count or loky.cpu_count()
+    pools: list[Any] = []
+
+    def executor() -> Executor:
+        pools[:] = [loky.get_reusable_executor(size, timeout=600, env=_ONE_THREAD, initializer=_follow_parent)]
+        return pools[0]
+
+    interrupted = True
+    try:
+        yield Workers(executor, lambda: size)
+        interrupted = False
+    finally:
+        for pool in pools:
+            pool.shutdown(kill_workers=interrupted)
+
+
+def _follow_parent() -> None:
+    """Ctrl-C reaches the whole process group; the study ends its workers itself, unless it is killed."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    parent = os.getppid()
+
+    def leave_with_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    threading.Thread(target=leave_with_parent, daemon=True).start()
+
+
+@contextmanager
+def dask_workers(scheduler: Any) -> Iterator[Workers]:
+    """`scheduler` is an address, a cluster or a Client. A Client is left open."""
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ValueError("a scheduler needs Dask: install the package with its extra, as '.[dask]'") from None
+    with ExitStack() as stack:
+        client = scheduler
+        if not isinstance(scheduler, Client):
+            try:
+                client = stack.enter_context(Client(scheduler, timeout=10, set_as_default=False))
+            except OSError:
+                raise ValueError(f"no Dask scheduler answers at {scheduler}") from None
+        executor = client.get_executor(pure=False)
+        stack.callback(executor.shutdown, wait=False)
+        yield Workers(lambda: executor, lambda: max(1, sum(client.nthreads().values())))
+
+
+def run_jobs(jobs: Iterable[tuple[Key, Job]], workers: Workers) -> Iterator[tuple[Key, dict[str, bytes]]]:
+    """Yields each job's files as it ends. Only a few jobs are out at once, so memory does not grow with the study.
+
+    A crash breaks a local pool with all its jobs. Those then run one at a time, so only the culprit fails.
+    """
+    waiting = iter(jobs)
+    running: dict[Future[dict[str, bytes]], tuple[Key, Job]] = {}
+    suspects: list[tuple[Key, Job]] = []
+    while True:
+        if suspects and not running:
+            key, job = suspects.pop()
+            yield key, _files(workers.executor().submit(run_job, job))
+            continue
+        for key, job in [] if suspects else islice(waiting, max(0, 4 * workers.count() - len(running))):
+            try:
+                running[workers.executor().submit(run_job, job)] = key, job
+            except BrokenExecutor:
+                suspects.append((key, job))
+        if not running and not suspects:
+            return
+        for future in wait(running, timeout=5, return_when=FIRST_COMPLETED).done:
+            key, job = running.pop(future)
+            if isinstance(future.exception(), BrokenExecutor):
+                suspects.append((key, job))
+            else:
+                yield key, _files(future)
+
+
+def _files(future: Future[dict[str, bytes]]) -> dict[str, bytes]:
+    error = future.exception()
+    return failure_files(error) if error else future.result()

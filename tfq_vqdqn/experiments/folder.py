@@ -1,0 +1,85 @@
+"""The files of a run folder."""
+
+import csv
+import io
+import json
+import platform
+from collections.abc import Mapping, Sequence
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from tfq_vqdqn.experiments.config import Config
+from tfq_vqdqn.experiments.sources import load_config
+from tfq_vqdqn.files import MODEL_FILE
+
+FORMAT = 1
+CONFIG, VERSIONS, EPISODES, CHECKPOINT = "config.toml", "versions.json", "episodes.csv", "checkpoint.keras"
+# Written last, so it marks a finished run.
+RESULT = "result.json"
+_LIBRARIES = (
+    "tfq_vqdqn tensorflow tensorflow-quantum tf-keras cirq-core sympy gymnasium qiskit qiskit-aer "
+    "qiskit-ibm-runtime numba numpy"
+)
+
+
+def opening_files(config: Config) -> dict[str, str]:
+    return {VERSIONS: _versions(), CONFIG: tomli_w.dumps(config.to_table())}
+
+
+def closing_files(log: Mapping[str, Sequence[Any]], result: Mapping[str, Any]) -> dict[str, str]:
+    table = io.StringIO()
+    rows = ((episode, *row) for episode, row in enumerate(zip(*log.values(), strict=True)))
+    csv.writer(table, lineterminator="\n").writerows([("episode", *log), *rows])
+    return {EPISODES: table.getvalue(), RESULT: as_json(result)}
+
+
+def as_json(content: Mapping[str, Any]) -> str:
+    return json.dumps({"format": FORMAT, **content}, indent=1, allow_nan=False, ensure_ascii=False) + "\n"
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_text(encoding="utf-8-sig"))
+        newer = content["format"] > FORMAT
+    except (ValueError, KeyError, TypeError):
+        raise ValueError(f"{path} is truncated, damaged, or not from tfq_vqdqn") from None
+    if newer:
+        raise ValueError(f"{path} has format {content['format']}, which is newer than {FORMAT}; upgrade tfq_vqdqn")
+    return dict(content)
+
+
+def read_config(folder: Path) -> Config:
+    if not (folder / CONFIG).is_file() or not (folder / VERSIONS).is_file():
+        raise ValueError(f"{folder} is not a run folder: it lacks {CONFIG} or {VERSIONS}")
+    read_json(folder / VERSIONS)
+    return load_config(folder / CONFIG)
+
+
+def read_finished_config(folder: Path) -> Config:
+    config = read_config(folder)
+    if not (folder / MODEL_FILE).exists():
+        raise ValueError(f"the run in {folder} has no {MODEL_FILE}: finish it with `vqdqn train --resume --out DIR`")
+    return config
+
+
+def read_episodes(folder: Path) -> Any:
+    """The episodes as a pandas table."""
+    import pandas as pd
+
+    try:
+        table = pd.read_csv(folder / EPISODES, index_col="episode", encoding="utf-8-sig", float_precision="round_trip")
+        whole = len(table) == read_json(folder / RESULT)["episodes"] and table[["return", "steps", "finished"]].notna().all(axis=None)
+    except (ValueError, KeyError):
+        whole = False
+    if not whole:
+        raise ValueError(f"{folder / EPISODES} is truncated or damaged")
+    return table
+
+
+@cache
+def _versions() -> str:
+    return as_json({"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES.split()}})

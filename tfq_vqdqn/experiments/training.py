@@ -1,0 +1,87 @@
+"""Trains and tests the agent of one resolved config."""
+
+import math
+import time
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+
+from tfq_vqdqn.agents.agent import Agent
+from tfq_vqdqn.agents.dqn import DQN
+from tfq_vqdqn.agents.greedy_evaluation import GreedyEvaluation
+from tfq_vqdqn.agents.options import reaches
+from tfq_vqdqn.experiments.checking import make_device
+from tfq_vqdqn.experiments.checkpoints import Checkpoint
+from tfq_vqdqn.experiments.config import Config
+from tfq_vqdqn.experiments.environments import make_env
+from tfq_vqdqn.models.backend import keras
+
+
+class Outcome(NamedTuple):
+    """`log` is the agent's, with the greedy returns. `result` is the content of result.json."""
+
+    log: dict[str, list[Any]]
+    result: dict[str, Any]
+
+
+def train_and_test(
+    agent: Agent,
+    env: gym.Env,
+    config: Config,
+    checkpoint_path: Path | None = None,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
+    verbose: int = 0,
+) -> Outcome:
+    """`agent` is new, or loaded from a checkpoint of this config."""
+    device = config.device and make_device(config.device, config.seed)
+    with make_env(config.env) as test_env:
+        evaluation = config.evaluation and GreedyEvaluation(test_env, device, **dict(config.evaluation))
+        if evaluation and agent.notes:
+            evaluation.set_state(agent.notes["evaluation"])
+        checkpoint = checkpoint_path and Checkpoint(checkpoint_path, config.train.checkpoint_seconds, evaluation)
+        episodes, steps = config.train.episodes, config.train.steps
+        started = time.perf_counter()
+        with checkpoint.catching_signals() if checkpoint else nullcontext():
+            listeners = [callback for callback in (evaluation, *callbacks, checkpoint) if callback]
+            agent.fit(env, episodes and episodes - agent.episodes, steps and steps - agent.steps, listeners, verbose)
+        seconds = time.perf_counter() - started + agent.notes.get("fit_seconds", 0)
+        agent.notes = {}
+
+        final = agent.evaluate(test_env, config.test.episodes, device)
+        on_devices = []
+        for options in config.test.device_grid() if config.quantum else []:
+            tested = agent.evaluate(test_env, config.test.episodes, make_device(options, config.seed)).to_dict()
+            del tested["states"]
+            on_devices.append(tested)
+
+    log = dict(agent.log)
+    if evaluation:
+        by_episode = {episode - 1: score for _, episode, score in evaluation.records}
+        log["greedy_return"] = [by_episode.get(episode, math.nan) for episode in range(agent.episodes)]
+    solved_at = evaluation.solved_at if evaluation else None
+    evaluation_steps = evaluation.steps_spent if evaluation else 0
+    result = {
+        "seed": config.seed,
+        "engine": agent.training.engine if isinstance(agent, DQN) and agent.training else "table",
+        "parameters": agent.count_params(),
+        "mean_return": final.mean_return,
+        "solved": None if config.target is None else reaches(final.mean_return, config.target),
+        "steps_to_solve": solved_at and solved_at[0],
+        "episodes_to_solve": solved_at and solved_at[1],
+        "steps": agent.steps,
+        "episodes": agent.episodes,
+        "evaluation_steps": evaluation_steps,
+        "circuit_evaluations": _circuit_evaluations(agent, evaluation_steps) if config.quantum else 0,
+        "fit_seconds": seconds,
+        "devices": on_devices,
+    }
+    return Outcome(log, result)
+
+
+def _circuit_evaluations(agent: Any, evaluation_steps: int) -> int:
+    """What the run would cost on hardware: every update by parameter shift, and one reading for each step."""
+    readings = (agent.steps + evaluation_steps) * len(agent.network.quantum.variational.settings)
+    return int(agent.optimizer.iterations.numpy()) * agent.circuits_per_update() + readings

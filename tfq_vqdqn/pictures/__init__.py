@@ -1,0 +1,1 @@
+"""Matplotlib figures. None needs a display or touches pyplot."""

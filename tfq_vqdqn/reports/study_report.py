@@ -1,0 +1,138 @@
+"""Writes a study's report: CSV, figures, tables and one HTML page."""
+
+import base64
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+from jinja2 import Environment, PackageLoader
+from matplotlib.figure import Figure
+
+from tfq_vqdqn.experiments.results import Results, read_results
+from tfq_vqdqn.files import replacing, write_text
+from tfq_vqdqn.reports import figures, summaries
+from tfq_vqdqn.reports.tables import as_csv, as_latex, as_markdown, readable
+
+SUMMARY_HEADINGS = {
+    "variant": "variant",
+    "parameters": "parameters",
+    "seeds": "seeds",
+    "failed": "failed",
+    "solved": "solved",
+    "solve_rate": "solve rate",
+    "return": "final return",
+    "steps_to_solve": "steps to solve",
+    "episodes_to_solve": "episodes to solve",
+}
+_COST_HEADINGS = {
+    "variant": "variant",
+    "engine": "engine",
+    "evaluation_steps": "evaluation steps",
+    "circuit_evaluations": "circuit evaluations",
+    "fit_seconds": "seconds of fit",
+}
+_COMPARISON_HEADINGS = {
+    "variant": "variant",
+    "against": "against",
+    "higher_return": "P(higher return)",
+    "solves_sooner": "P(solves sooner)",
+}
+_NOISE_HEADINGS = {
+    "variant": "variant",
+    "device": "device",
+    "shots": "shots",
+    "seeds": "seeds",
+    "solved": "solved",
+    "return": "final return",
+    "changed_share": "share of actions changed",
+    "two_qubit_gates": "two-qubit gates",
+}
+_NOTES = {
+    "summary": "The final return is the interquartile mean, over finished seeds, of the returned agent's greedy play. "
+    "Brackets are 95% intervals: bootstrap for returns, Wilson for rates. Failed runs count as unsolved. Steps and "
+    "episodes to solve are medians over all seeds, in which a seed that never reached the target ranks last.",
+    "learning-curves": "Interquartile means over seeds, with 95% bootstrap intervals. "
+    f"The training return is the mean of a run's last {summaries.SMOOTHING} episodes, exploration included. "
+    "A run that has stopped keeps its last value.",
+    "steps-to-solve": "When each seed's greedy evaluation first reached the target. Unsolved and failed seeds stay in the count.",
+    "comparisons": "The chance that a random seed of the variant beats a random seed of the other. Ties count half.",
+    "noise": "Each returned agent, played again on each device in Qiskit Aer.",
+    "cost": "Medians over seeds. Circuit evaluations are what the run would take on hardware, with parameter-shift gradients.",
+    "failures": "Running the study again retries these.",
+}
+
+
+class Section(NamedTuple):
+    """`name` is the stem of its files. The table holds text."""
+
+    name: str
+    title: str
+    note: str
+    table: pd.DataFrame | None = None
+    figure: Figure | None = None
+
+
+def report(folder: str | Path) -> Path:
+    """Writes the report of a study, or of one run, into its `report` folder, and returns the page's path."""
+    return write_report(read_results(Path(folder)))
+
+
+def write_report(results: Results, leading: Sequence[Section] = ()) -> Path:
+    out = results.folder / "report"
+    if (results.runs["status"] == "missing").all():
+        raise ValueError(f"{results.folder} has no finished run yet")
+    tidy = {
+        "runs": results.runs,
+        "summary": summaries.summary(results),
+        "curves": summaries.curves(results),
+        "comparisons": summaries.comparisons(results),
+        "noise": summaries.noise(results),
+        "noise-runs": results.devices,
+    }
+    sections = [*leading, *_sections(results, tidy)]
+    texts = {f"{name}.csv": as_csv(table) for name, table in tidy.items() if len(table)}
+    images = {}
+    for section in sections:
+        if section.table is not None:
+            texts |= {f"{section.name}.md": as_markdown(section.table), f"{section.name}.tex": as_latex(section.table)}
+        if section.figure is not None:
+            for suffix in ("png", "pdf"):
+                with replacing(out / f"{section.name}.{suffix}") as draft:
+                    section.figure.savefig(draft)
+            images[section.name] = base64.b64encode((out / f"{section.name}.png").read_bytes()).decode()
+    template = Environment(loader=PackageLoader(__package__), autoescape=True).get_template("report.html")
+    counts = results.runs["status"].value_counts().to_dict()
+    texts["index.html"] = template.render(title=results.title, counts=counts, sections=sections, images=images)
+    for name, text in texts.items():
+        write_text(out / name, text)
+    # An earlier report may have had sections that no longer apply.
+    written = {*texts, *(f"{name}.{suffix}" for name in images for suffix in ("png", "pdf"))}
+    for name in {f"{stem}.{suffix}" for stem in [*_NOTES, *tidy] for suffix in ("csv", "md", "tex", "png", "pdf")} - written:
+        (out / name).unlink(missing_ok=True)
+    return out / "index.html"
+
+
+def _sections(results: Results, tidy: dict[str, pd.DataFrame]) -> list[Section]:
+    tasks, summary, noise = summaries.tasks(results), tidy["summary"], tidy["noise"]
+    sections = []
+
+    def add(name: str, title: str, table: pd.DataFrame | None = None, figure: Figure | None = None) -> None:
+        sections.append(Section(name, title, _NOTES[name], table, figure))
+
+    finished = summary["return"].notna().any()
+    add("summary", "Summary", readable(summary, SUMMARY_HEADINGS), figures.final_scores(summary, tasks) if finished else None)
+    if len(tidy["curves"]):
+        add("learning-curves", "Learning curves", figure=figures.learning_curves(tidy["curves"], tasks))
+    if finished and summary["ever_solved"].notna().any():
+        add("steps-to-solve", "Steps to solve", figure=figures.solved_over_steps(results, tasks))
+    if len(noise):
+        named = noise.assign(shots=noise["shots"].astype(object).replace(0, "exact"))
+        add("noise", "Noise and shots", readable(named, _NOISE_HEADINGS), figures.return_under_noise(noise))
+    add("cost", "Cost", readable(summary, _COST_HEADINGS))
+    if len(tidy["comparisons"]):
+        add("comparisons", "One variant against another", readable(tidy["comparisons"], _COMPARISON_HEADINGS))
+    failures = results.runs[results.runs["status"] == "failed"]
+    if len(failures):
+        add("failures", "Failed runs", failures[["variant", "seed", "error"]].astype(str))
+    return sections
