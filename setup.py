@@ -17,9 +17,6 @@ setup(
     packages=find_packages(include=["tfq_vqdqn*"]),
     package_data={"tfq_vqdqn": ["py.typed", "experiments/presets/*.toml", "reports/*.toml", "reports/templates/*"]},
     install_requires=[line.partition("#")[0].strip() for line in lines],
-    extras_require={
-        "dask": dask,
-        "dev": [*dask, "pytest", "pytest-xdist", "hypothesis", "ruff", "mypy", "build"],
-    },
+    extras_require={"dask": dask, "dev": [*dask, "pytest", "pytest-xdist", "hypothesis", "ruff", "mypy", "build"]},
     entry_points={"console_scripts": ["vqdqn = tfq_vqdqn.cli:main"]},
 )

@@ -38,7 +38,9 @@ def recover(folder):
     programs = [qasm3.load(str(folder / name)) for name in readout["programs"]]
     for entry in readout["circuits"]:
         paths = [str(folder / name) for name in entry["files"]]
-        circuits = [qasm2.load(path, strict=True) if readout["qasm_version"] == 2 else qasm3.load(path) for path in paths]
+        circuits = [
+            qasm2.load(path, strict=True) if readout["qasm_version"] == 2 else qasm3.load(path) for path in paths
+        ]
         row = {"observation": entry["observation"], "q": q_values(readout, circuits)}
         if programs:
             bound = [program.assign_parameters(entry["inputs"], strict=False) for program in programs]

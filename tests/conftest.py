@@ -8,7 +8,14 @@ from hypothesis import HealthCheck, Phase, settings
 
 import tfq_vqdqn as vq
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    phases=[Phase.generate],
+    suppress_health_check=list(HealthCheck),
+)
 settings.load_profile("seeded")
 
 ENGINES = ["tfq", "fused"]

@@ -24,7 +24,17 @@ def start(folder, pause=0.0):
     # The pause keeps the run from ending before its last interruption, however fast the machine is.
     slowly = vq.keras.callbacks.LambdaCallback(on_epoch_begin=lambda *_: time.sleep(pause))
     try:
-        vq.train("frozen-lake", 3, engine, episodes, out=folder, resume=True, overrides=overrides, callbacks=[slowly], verbose=0)
+        vq.train(
+            "frozen-lake",
+            3,
+            engine,
+            episodes,
+            out=folder,
+            resume=True,
+            overrides=overrides,
+            callbacks=[slowly],
+            verbose=0,
+        )
     except (KeyboardInterrupt, SystemExit):
         os._exit(3)
     os._exit(0)

@@ -32,7 +32,9 @@ def paper_q(weights, state, qubits=4):
 
 
 def central_differences(function, point, step=1e-5):
-    return np.array([(function(point + shift) - function(point - shift)) / (2 * step) for shift in step * np.eye(len(point))])
+    return np.array(
+        [(function(point + shift) - function(point - shift)) / (2 * step) for shift in step * np.eye(len(point))]
+    )
 
 
 def memory_of(features, actions, rewards, discounts=None, next_features=None):
@@ -40,7 +42,9 @@ def memory_of(features, actions, rewards, discounts=None, next_features=None):
     count = len(features)
     memory = ReplayMemory(count, features.shape[1], count, seed=0)
     discounts = np.zeros(count) if discounts is None else discounts
-    for row in zip(features, actions, rewards, discounts, features if next_features is None else next_features, strict=True):
+    for row in zip(
+        features, actions, rewards, discounts, features if next_features is None else next_features, strict=True
+    ):
         memory.add(row[0], int(row[1]), float(row[2]), float(row[3]), row[4])
     memory.batch[:] = range(count)
     return memory

@@ -8,12 +8,16 @@ def test_train_evaluate_export_report(tmp_path):
     (tmp_path / "corridor.py").write_text(
         "from tfq_vqdqn.envs.radio import CognitiveRadio\nclass Corridor(CognitiveRadio): ...\n"
     )
-    trained = vqdqn("train", "corridor:Corridor", "--set", "train.episodes=100", "--set", "env.options.max_steps=1", cwd=tmp_path)
+    trained = vqdqn(
+        "train", "corridor:Corridor", "--set", "train.episodes=100", "--set", "env.options.max_steps=1", cwd=tmp_path
+    )
     assert trained.returncode == 0, trained.stderr
     assert "--engine fused" in trained.stderr and "cuda" not in trained.stderr.lower()
     run = "runs/corridor-corridor-seed-0"
 
-    evaluated = vqdqn("evaluate", run, "--device", "Valencia", "--readout", 0.1, "--shots", 64, "--shots", 0, "--json", cwd=tmp_path)
+    evaluated = vqdqn(
+        "evaluate", run, "--device", "Valencia", "--readout", 0.1, "--shots", 64, "--shots", 0, "--json", cwd=tmp_path
+    )
     result = json.loads(evaluated.stdout)
     assert [(entry["device"], entry["shots"]) for entry in result["devices"]] == [
         (device, shots) for device in ("valencia", "uniform, readout 0.1") for shots in (64, None)
@@ -38,7 +42,8 @@ def test_train_evaluate_export_report(tmp_path):
     ],
 )
 def test_help_and_errors_come_without_tensorflow(arguments, expected, tmp_path):
-    code = f"import sys; sys.modules['tensorflow'] = None; sys.argv[1:] = {arguments}; from tfq_vqdqn.cli import main; main()"
+    code = f"import sys; sys.modules['tensorflow'] = None; sys.argv[1:] = {arguments}\n"
+    code += "from tfq_vqdqn.cli import main; main()"
     result = python(code, cwd=tmp_path)
     assert expected in result.stdout + result.stderr and "Traceback" not in result.stderr
     assert not list(tmp_path.iterdir())

@@ -32,7 +32,9 @@ def test_files_as_people_save_them(text, tmp_path):
     assert load_config(str(tmp_path / "RUN.TOML")) == load_config(tomllib.loads(CLEAN))
 
 
-@pytest.mark.parametrize(("content", "cause"), [(CLEAN.encode("utf-16"), "UTF-8"), (b"gamma = 0,9", "line 1"), (b"", "env: is required")])
+@pytest.mark.parametrize(
+    ("content", "cause"), [(CLEAN.encode("utf-16"), "UTF-8"), (b"gamma = 0,9", "line 1"), (b"", "env: is required")]
+)
 def test_unreadable_files_are_named(content, cause, tmp_path):
     (tmp_path / "run.toml").write_bytes(content)
     with pytest.raises(ValueError, match=cause):

@@ -88,7 +88,9 @@ def test_circuits_too_large_for_a_density_matrix_are_sampled_shot_by_shot(agent,
     assert (sampled[0] != sampled[1]).any()
 
 
-@pytest.mark.parametrize(("name", "cause"), [("armonk", "too small"), ("kyoto", "working gates"), ("valensia", "did you mean 'valencia'")])
+@pytest.mark.parametrize(
+    ("name", "cause"), [("armonk", "too small"), ("kyoto", "working gates"), ("valensia", "did you mean 'valencia'")]
+)
 def test_unusable_devices_are_refused(agent, name, cause):
     with pytest.raises(ValueError, match=cause):
         agent.predict([0], vq.Device(name))
@@ -98,7 +100,9 @@ def test_unusable_devices_are_refused(agent, name, cause):
 def test_dead_gates_are_avoided(lake, name):
     agent = make_agent(lake, model={"entanglement": "full", "qubits": 6})
     circuit = transpiled(agent, vq.Device(name), 0)
-    pairs = {tuple(circuit.find_bit(qubit).index for qubit in step.qubits) for step in circuit.data if step.name == "cx"}
+    pairs = {
+        tuple(circuit.find_bit(qubit).index for qubit in step.qubits) for step in circuit.data if step.name == "cx"
+    }
     assert max(snapshot(name).target["cx"][pair].error for pair in pairs) < 0.5
 
 
@@ -176,7 +180,9 @@ def test_fused_shots_have_the_devices_mean_and_covariance(agent):
 
 def test_noisy_training_continues_exactly_after_saving_and_evaluating(engine, tmp_path):
     env = Scripted(length=3)
-    agent = make_agent(env, engine, model={"layers": 1}, batch_size=2, compiled={"device": (device := vq.Device("lima", 64))})
+    agent = make_agent(
+        env, engine, model={"layers": 1}, batch_size=2, compiled={"device": (device := vq.Device("lima", 64))}
+    )
     agent.fit(env, episodes=2, verbose=0)
     agent.save(tmp_path / "noisy.keras")
     loaded = vq.load(tmp_path / "noisy.keras")

@@ -32,7 +32,9 @@ def test_only_termination_stops_bootstrapping(ending, last):
     np.testing.assert_allclose(stored(agent, "discounts"), [0.9, 0.9, 0.9, last])
 
 
-@pytest.mark.parametrize(("ending", "discounts"), [("terminated", [0.125, 0, 0, 0]), ("truncated", [0.125, 0.125, 0.25, 0.5])])
+@pytest.mark.parametrize(
+    ("ending", "discounts"), [("terminated", [0.125, 0, 0, 0]), ("truncated", [0.125, 0.125, 0.25, 0.5])]
+)
 def test_n_step_returns_by_hand(ending, discounts):
     agent = make_agent(env := Scripted(rewards=[1, 2, 4, 8], ending=ending), gamma=0.5, n_step=3)
     agent.fit(env, episodes=1, verbose=0)
@@ -48,7 +50,9 @@ def test_warm_up_update_interval_and_target_schedule(engine):
     assert agent.optimizer.iterations == 2  # at steps 12 and 16
     assert (flat(agent.get_state().group("target")) == start).all()
     agent.fit(env, steps=1, verbose=0)
-    np.testing.assert_allclose(flat(agent.get_state().group("target")), 0.75 * start + 0.25 * flat(agent.get_weights()), atol=1e-6)
+    np.testing.assert_allclose(
+        flat(agent.get_state().group("target")), 0.75 * start + 0.25 * flat(agent.get_weights()), atol=1e-6
+    )
 
 
 def test_exploration_schedules():
@@ -76,7 +80,9 @@ def test_stock_callbacks(lake, engine, tmp_path):
         callbacks=[
             callbacks.CSVLogger(tmp_path / "log.csv"),
             callbacks.ModelCheckpoint(str(tmp_path / "{epoch}.keras")),
-            callbacks.ModelCheckpoint(str(tmp_path / "best.h5"), "return", save_best_only=True, save_weights_only=True, mode="max"),
+            callbacks.ModelCheckpoint(
+                str(tmp_path / "best.h5"), "return", save_best_only=True, save_weights_only=True, mode="max"
+            ),
             callbacks.TensorBoard(tmp_path / "board", histogram_freq=1),
             callbacks.LearningRateScheduler(lambda epoch: 0.01 / (1 + epoch)),
             callbacks.EarlyStopping("return", patience=2, mode="max"),

@@ -82,10 +82,19 @@ def test_engines_agree_after_30_updates(name, options, compiled, optimizer):
     observations = [env.observation_space.sample() for _ in range(16)]
     for engine in ("tfq", "fused"):
         exploration = vq.ConstantEpsilon(epsilon=0.5)
-        agent = make_agent(env, engine, optimizer=optimizer and optimizer(), compiled=compiled, exploration=exploration, **options)
+        agent = make_agent(
+            env, engine, optimizer=optimizer and optimizer(), compiled=compiled, exploration=exploration, **options
+        )
         start = agent.predict(observations)
         history = agent.fit(env, steps=agent.options.batch_size + 33, verbose=0).history
-        results.append((agent.predict(observations), history["length"], agent.optimizer.iterations.numpy(), agent.optimizer.lr.numpy()))
+        results.append(
+            (
+                agent.predict(observations),
+                history["length"],
+                agent.optimizer.iterations.numpy(),
+                agent.optimizer.lr.numpy(),
+            )
+        )
     np.testing.assert_allclose(results[0][0], results[1][0], atol=5e-3)
     assert results[0][1:] == results[1][1:] and results[0][2] >= 30
     assert np.abs(results[0][0] - start).max() > 0.1
@@ -173,7 +182,10 @@ def test_what_the_fused_engine_cannot_do_is_refused_and_tfq_does_it(lake, compil
     assert (flat(agent.get_weights()) != before).any()
 
 
-@pytest.mark.parametrize("options", [{"trainable": False}, {"kernel_regularizer": "l2"}, {"kernel_constraint": "non_neg"}, {"activation": "elu"}])
+@pytest.mark.parametrize(
+    "options",
+    [{"trainable": False}, {"kernel_regularizer": "l2"}, {"kernel_constraint": "non_neg"}, {"activation": "elu"}],
+)
 def test_layer_settings_are_not_silently_ignored(options):
     with pytest.raises(ValueError, match='engine="tfq"'):
         vq.DQN(keras.Sequential([keras.layers.Dense(4, **options)])).compile(engine="fused")

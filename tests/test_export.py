@@ -40,7 +40,11 @@ def test_an_export_replaces_an_earlier_one_and_nothing_else(lake, tmp_path):
     assert len(list(recover(tmp_path / "qasm"))) == 16
     (tmp_path / "qasm/mine.qasm").write_text("mine")
     vq.export(agent, tmp_path / "qasm", observations=[3])
-    assert sorted(path.name for path in (tmp_path / "qasm").iterdir()) == ["mine.qasm", "observation-0.qasm", "readout.json"]
+    assert sorted(path.name for path in (tmp_path / "qasm").iterdir()) == [
+        "mine.qasm",
+        "observation-0.qasm",
+        "readout.json",
+    ]
     with pytest.raises(ValueError, match="other files"):
         vq.export(agent, tmp_path)
 

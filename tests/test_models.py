@@ -102,7 +102,9 @@ def test_amplitude_angles_grow_with_the_logarithm():
 )
 def test_entanglement(lake, entanglement, entangler, count):
     circuit = vq.QNetwork.for_env(lake, layers=1, entanglement=entanglement, entangler=entangler).circuit
-    assert [op.gate for op in circuit.all_operations() if len(op.qubits) == 2] == [getattr(cirq, entangler.upper())] * count
+    assert [op.gate for op in circuit.all_operations() if len(op.qubits) == 2] == [
+        getattr(cirq, entangler.upper())
+    ] * count
 
 
 @pytest.mark.parametrize(
@@ -132,7 +134,9 @@ def test_any_supported_space_trains_alike_on_both_engines(space, tmp_path):
     np.testing.assert_array_equal(vq.load(tmp_path / "agent.keras").predict(observations), values[1])
 
 
-@pytest.mark.parametrize("name", ["Taxi-v4", "CliffWalking-v1", "Blackjack-v1", "FrozenLake8x8-v1", "Acrobot-v1", "MountainCar-v0"])
+@pytest.mark.parametrize(
+    "name", ["Taxi-v4", "CliffWalking-v1", "Blackjack-v1", "FrozenLake8x8-v1", "Acrobot-v1", "MountainCar-v0"]
+)
 def test_gymnasium_tasks_get_a_model_that_tells_states_apart(name):
     env = gym.make(name)
     agent = make_agent(env, model={"layers": None})
@@ -182,7 +186,9 @@ def test_a_box_observation_outside_its_bounds_is_refused():
 def test_own_circuit_binds_by_name_and_survives_saving(lake, tmp_path, engine):
     qubits = cirq.LineQubit.range(4)
     angles = sympy.symbols("t0:12")
-    circuit = cirq.Circuit((cirq.ry(angle)(qubits[k % 3]) for k, angle in enumerate(angles)), cirq.ISWAP(*qubits[:2]) ** angles[2])
+    circuit = cirq.Circuit(
+        (cirq.ry(angle)(qubits[k % 3]) for k, angle in enumerate(angles)), cirq.ISWAP(*qubits[:2]) ** angles[2]
+    )
     model = vq.QNetwork.from_circuit(lake, circuit, [cirq.Z(qubit) for qubit in qubits], seed=0)
     assert list(model.symbol_values()) == [f"t{k}" for k in range(12)]
     agent = vq.DQN(model)
@@ -231,7 +237,9 @@ def test_a_hybrid_model_trains_saves_and_runs_on_a_device(tmp_path):
     assert all((old != new).any() for old, new in zip(before, agent.get_weights(), strict=True))
     agent.save(tmp_path / "hybrid.keras")
     loaded, observations = vq.load(tmp_path / "hybrid.keras"), [[0.1, -1, 0.2, 2]]
-    np.testing.assert_allclose(loaded.predict(observations, vq.Device.ideal(None)), agent.predict(observations), atol=1e-5)
+    np.testing.assert_allclose(
+        loaded.predict(observations, vq.Device.ideal(None)), agent.predict(observations), atol=1e-5
+    )
     memory = memory_of(np.float32(observations), [1], [0.5])
     with pytest.warns(UserWarning, match="parameter shift"):
         shifted = engine_gradient(agent.network, memory, "tfq", env, device=vq.Device.ideal(None))[1]

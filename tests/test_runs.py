@@ -24,7 +24,15 @@ def test_a_run_folder_is_complete_and_never_overwritten(tmp_path):
     run = vq.train("radio-3", seed=2, engine="fused", episodes=4, out=tmp_path, verbose=0)
     files = contents(tmp_path)
     assert files.keys() - {".lock"} == {
-        *("config.toml", "versions.json", "model.keras", "episodes.csv", "result.json", "learning-curve.png", "policy.png")
+        *(
+            "config.toml",
+            "versions.json",
+            "model.keras",
+            "episodes.csv",
+            "result.json",
+            "learning-curve.png",
+            "policy.png",
+        )
     }
     assert run.result["parameters"] == 21 and len(files["episodes.csv"].splitlines()) == 5
     with pytest.raises(ValueError, match="never overwritten"):
@@ -33,7 +41,10 @@ def test_a_run_folder_is_complete_and_never_overwritten(tmp_path):
         vq.train(tmp_path / "config.toml", seed=3, overrides={"agent.gamma": 0.1}, out=tmp_path, resume=True)
     with locked(tmp_path), pytest.raises(ValueError, match="another process"):
         vq.train(tmp_path / "config.toml", out=tmp_path, resume=True)
-    for again in (vq.train(tmp_path / "config.toml", out=tmp_path, resume=True), vq.train(tmp_path / "config.toml", verbose=0)):
+    for again in (
+        vq.train(tmp_path / "config.toml", out=tmp_path, resume=True),
+        vq.train(tmp_path / "config.toml", verbose=0),
+    ):
         np.testing.assert_equal(again.history.history, run.history.history)
     assert contents(tmp_path) == files
 
@@ -44,7 +55,9 @@ def test_twenty_kills_end_as_an_unbroken_run(engine, tmp_path):
     assert broken.keys() == unbroken.keys() and broken["episodes.csv"] == unbroken["episodes.csv"]
     first, second = (vq.load(tmp_path / name).get_state().arrays for name in ("broken", "unbroken"))
     np.testing.assert_equal(first, second)
-    assert json.loads(broken["result.json"]) | {"fit_seconds": 0} == json.loads(unbroken["result.json"]) | {"fit_seconds": 0}
+    assert json.loads(broken["result.json"]) | {"fit_seconds": 0} == json.loads(unbroken["result.json"]) | {
+        "fit_seconds": 0
+    }
 
 
 @pytest.mark.parametrize("room", [3000, 30000])
@@ -56,7 +69,13 @@ def test_a_full_disk_is_named_and_leaves_the_checkpoint_whole(tmp_path, room):
             saved.append((tmp_path / "checkpoint.keras").read_bytes())
             resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
 
-    options = {"engine": "fused", "episodes": 5, "out": tmp_path, "overrides": {"train.checkpoint_seconds": 0}, "verbose": 0}
+    options = {
+        "engine": "fused",
+        "episodes": 5,
+        "out": tmp_path,
+        "overrides": {"train.checkpoint_seconds": 0},
+        "verbose": 0,
+    }
     try:
         with pytest.raises(OSError, match=r"could not write .*checkpoint\.keras"):
             vq.train("frozen-lake", callbacks=[vq.keras.callbacks.LambdaCallback(on_epoch_begin=fill_up)], **options)
@@ -92,7 +111,9 @@ def test_an_environment_id_is_enough(name, tmp_path):
 
 
 def test_a_classical_twin_matches_the_circuits_size():
-    run = vq.train("cartpole", engine="fused", steps=10, overrides={"classical_twin": True, "test.episodes": 1}, verbose=0)
+    run = vq.train(
+        "cartpole", engine="fused", steps=10, overrides={"classical_twin": True, "test.episodes": 1}, verbose=0
+    )
     assert isinstance(run.agent.network, vq.MLP) and abs(run.result["parameters"] - 64) <= 3
 
 

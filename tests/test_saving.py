@@ -35,7 +35,9 @@ def rewrite(path, member, change):
     ],
 )
 def test_a_loaded_agent_continues_exactly(lake, tmp_path, engine, optimizer):
-    agent = make_agent(lake, engine, optimizer=optimizer(), compiled={"loss": keras.losses.Huber(0.1), "learning_rates": {"bias": 0.1}})
+    agent = make_agent(
+        lake, engine, optimizer=optimizer(), compiled={"loss": keras.losses.Huber(0.1), "learning_rates": {"bias": 0.1}}
+    )
     agent.fit(lake, episodes=4, verbose=0)
     agent.save(tmp_path / "agent.keras")
     loaded = vq.load(tmp_path / "agent.keras")
@@ -46,13 +48,19 @@ def test_a_loaded_agent_continues_exactly(lake, tmp_path, engine, optimizer):
 
 
 def test_a_new_process_gives_the_same_values_and_optimizer_state(saved):
-    code = f"import tfq_vqdqn as vq; a = vq.load({str(saved)!r}); print(a.predict([3]).tolist(), a.optimizer.variables[1].numpy().tolist())"
+    code = f"import tfq_vqdqn as vq; a = vq.load({str(saved)!r})\n"
+    code += "print(a.predict([3]).tolist(), a.optimizer.variables[1].numpy().tolist())"
     agent, result = vq.load(saved), python(code)
-    assert (result.stdout.strip(), result.stderr) == (f"{agent.predict([3]).tolist()} {agent.optimizer.variables[1].numpy().tolist()}", "")
+    assert (result.stdout.strip(), result.stderr) == (
+        f"{agent.predict([3]).tolist()} {agent.optimizer.variables[1].numpy().tolist()}",
+        "",
+    )
 
 
 def test_keras_opens_the_network_in_an_agent_file(saved):
-    np.testing.assert_allclose(keras.models.load_model(saved)(np.arange(16)), vq.load(saved).predict(range(16)), atol=1e-5)
+    np.testing.assert_allclose(
+        keras.models.load_model(saved)(np.arange(16)), vq.load(saved).predict(range(16)), atol=1e-5
+    )
 
 
 def test_damaged_foreign_and_newer_files_are_named(saved, lake, tmp_path):
@@ -74,7 +82,11 @@ def test_loading_builds_only_known_things(saved):
     np.savez(pickled, entry=np.array([{}], object))
     changes = [
         ("agent.npz", lambda _: pickled.getvalue(), "allow_pickle"),
-        ("config.json", lambda _: json.dumps({"module": "collections", "class_name": "Counter", "config": {}}), "not part of Keras"),
+        (
+            "config.json",
+            lambda _: json.dumps({"module": "collections", "class_name": "Counter", "config": {}}),
+            "not part of Keras",
+        ),
         ("config.json", lambda _: json.dumps({"module": "keras.layers", "class_name": "Lambda", "config": {}}), "code"),
         ("config.json", lambda text: text.replace(b"GridQubit", b"SympyCondition"), "may not contain"),
     ]

@@ -19,11 +19,16 @@ from tfq_vqdqn.models.backend import tf
 from tfq_vqdqn.simulator import program
 from tfq_vqdqn.simulator.randomness import binomial
 
-POWERS = "XPowGate YPowGate ZPowGate HPowGate CZPowGate CXPowGate SwapPowGate ISwapPowGate XXPowGate YYPowGate ZZPowGate"
+POWERS = (
+    "XPowGate YPowGate ZPowGate HPowGate CZPowGate CXPowGate SwapPowGate ISwapPowGate XXPowGate YYPowGate ZZPowGate"
+)
 GATES = {
     **{name: lambda a, b, name=name: getattr(cirq, name)(exponent=a) for name in POWERS.split()},
     **{name: lambda a, b, name=name: getattr(cirq, name)(a) for name in ("rx", "ry", "rz")},
-    **{name: lambda a, b, name=name: getattr(cirq, name) for name in ("CNOT", "CZ", "SWAP", "ISWAP", "H", "S", "T", "Y", "I")},
+    **{
+        name: lambda a, b, name=name: getattr(cirq, name)
+        for name in ("CNOT", "CZ", "SWAP", "ISWAP", "H", "S", "T", "Y", "I")
+    },
     "FSim": cirq.FSimGate,
     "PhasedX": lambda a, b: cirq.PhasedXPowGate(exponent=a, phase_exponent=b),
     "PhasedISwap": lambda a, b: cirq.PhasedISwapPowGate(exponent=a, phase_exponent=b),
@@ -47,17 +52,21 @@ def random_model(rng, qubit_count, gate_count):
         if size + controls <= qubit_count:
             chosen = [qubits[index] for index in rng.permutation(qubit_count)]
             operation = gate(*chosen[:size])
-            operations.append(operation.controlled_by(chosen[size], control_values=[int(rng.integers(2))]) if controls else operation)
+            operations.append(
+                operation.controlled_by(chosen[size], control_values=[int(rng.integers(2))]) if controls else operation
+            )
             if isinstance(operations[-1].gate, cirq.CCXPowGate | cirq.CCZPowGate | cirq.CSwapGate):
                 operations.pop()
 
     def string():
         chosen = rng.permutation(qubit_count)[: rng.integers(1, 4)]
-        return round(rng.uniform(0.2, 1), 3) * cirq.PauliString({qubits[i]: [cirq.X, cirq.Y, cirq.Z][rng.integers(3)] for i in chosen})
+        return round(rng.uniform(0.2, 1), 3) * cirq.PauliString(
+            {qubits[i]: [cirq.X, cirq.Y, cirq.Z][rng.integers(3)] for i in chosen}
+        )
 
     observables = [string() + string() + 0.25, cirq.PauliSum.wrap(string()), cirq.PauliSum.wrap(cirq.Z(qubits[0]))]
     env = Scripted(gym.spaces.Box(-1, 1, (2,)), actions=gym.spaces.Discrete(3))
-    options = {"inputs": inputs, "input_scale": True, "output_scale": True, "rescale": False}
+    options = {"inputs": inputs, "input_scale": True, "output_scale": True, "rescale": "none"}
     model = vq.QNetwork.from_circuit(env, cirq.Circuit(operations), observables, **options)
     model.set_weights([rng.uniform(-1, 1, weight.shape) for weight in model.weights])
     return model
@@ -65,8 +74,14 @@ def random_model(rng, qubit_count, gate_count):
 
 def cirq_q(model, weights, observation):
     *angles, x0_scale, x1_scale = weights[:-6]
-    values = dict(zip(model.symbol_values(), angles, strict=True)) | {"x0": x0_scale * observation[0], "x1": x1_scale * observation[1]}
-    return cirq_values(model.circuit, model.observables, values, model.quantum.variational.qubits) * weights[-6:-3] + weights[-3:]
+    values = dict(zip(model.symbol_values(), angles, strict=True)) | {
+        "x0": x0_scale * observation[0],
+        "x1": x1_scale * observation[1],
+    }
+    return (
+        cirq_values(model.circuit, model.observables, values, model.quantum.variational.qubits) * weights[-6:-3]
+        + weights[-3:]
+    )
 
 
 def fused_q(model, observations):
@@ -89,7 +104,9 @@ def test_elementary_gates_make_the_same_unitary(name, controls):
     makers = {"cx": lambda _: cirq.CNOT, "cz": lambda _: cirq.CZ, "rx": cirq.rx, "ry": cirq.ry, "rz": cirq.rz}
     steps = elementary_steps(cirq.Circuit(operation), qubits)
     rebuilt = cirq.Circuit(makers[step.name](step.angle.factor)(*(qubits[q] for q in step.qubits)) for step in steps)
-    cirq.testing.assert_allclose_up_to_global_phase(rebuilt.unitary(qubits), cirq.Circuit(operation).unitary(qubits), atol=1e-9)
+    cirq.testing.assert_allclose_up_to_global_phase(
+        rebuilt.unitary(qubits), cirq.Circuit(operation).unitary(qubits), atol=1e-9
+    )
 
 
 @settings(max_examples=40)
@@ -133,8 +150,12 @@ def test_a_state_larger_than_a_tile_matches_cirq():
     assert program.lower(model.quantum.variational).bits > program.TILE_BITS
     observation = np.float32([[0.3, -0.6]])
     gradient = central_differences(lambda weights: cirq_q(model, weights, observation[0])[0] ** 2, weights_of(model))
-    np.testing.assert_allclose(fused_q(model, observation)[0], cirq_q(model, weights_of(model), observation[0]), atol=1e-5)
-    np.testing.assert_allclose(engine_gradient(model, memory_of(observation, [0], [0]), "fused")[1], gradient, atol=1e-5)
+    np.testing.assert_allclose(
+        fused_q(model, observation)[0], cirq_q(model, weights_of(model), observation[0]), atol=1e-5
+    )
+    np.testing.assert_allclose(
+        engine_gradient(model, memory_of(observation, [0], [0]), "fused")[1], gradient, atol=1e-5
+    )
 
 
 def test_qubits_outside_the_light_cone_take_no_room():

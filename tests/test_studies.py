@@ -108,13 +108,22 @@ def test_the_whole_study_is_checked_before_anything_is_written(change, cause, tm
 def test_the_report_keeps_names_as_text(done):
     page = vq.report(done.folder)
     tags, texts, parser = [], [], HTMLParser()
-    parser.handle_starttag, parser.handle_data = lambda tag, attributes: tags.append((tag, dict(attributes))), texts.append
+    parser.handle_starttag, parser.handle_data = (
+        lambda tag, attributes: tags.append((tag, dict(attributes))),
+        texts.append,
+    )
     parser.feed(page.read_text())
     assert "b" not in dict(tags) and f"{NAME}, agent.gamma=0.5" in texts
     assert [attributes["src"][:5] for tag, attributes in tags if tag == "img"] == ["data:"] * 4
     assert pd.read_csv(page.parent / "runs.csv")["variant"][0].startswith("'=")
-    assert r"=\_\textless{}b\textgreater{}\$x\textasciicircum{}\$ \& 5\% \textbar{} \textbackslash{}z" in (page.parent / "summary.tex").read_text()
-    assert len({len(re.findall(r"(?<!\\)\|", line)) for line in (page.parent / "summary.md").read_text().splitlines()}) == 1
+    assert (
+        r"=\_\textless{}b\textgreater{}\$x\textasciicircum{}\$ \& 5\% \textbar{} \textbackslash{}z"
+        in (page.parent / "summary.tex").read_text()
+    )
+    assert (
+        len({len(re.findall(r"(?<!\\)\|", line)) for line in (page.parent / "summary.md").read_text().splitlines()})
+        == 1
+    )
     assert (page.parent / "learning-curves.pdf").read_bytes().startswith(b"%PDF")
     assert len(pd.read_csv(page.parent / "noise.csv")) == 4
     assert all(re.fullmatch("[a-z0-9-]+", path.name) for path in (done.folder / "runs").iterdir())

@@ -44,7 +44,9 @@ def value_iteration(env, gamma):
     q = np.zeros((env.observation_space.n, env.action_space.n))
     for _ in range(200):
         for state, action in np.ndindex(q.shape):
-            q[state, action] = sum(p * (r + gamma * (not end) * q[after].max()) for p, after, r, end in env.unwrapped.P[state][action])
+            q[state, action] = sum(
+                p * (r + gamma * (not end) * q[after].max()) for p, after, r, end in env.unwrapped.P[state][action]
+            )
     return q
 
 
@@ -71,7 +73,12 @@ def test_on_the_cliff_sarsa_is_safer_and_q_learning_shorter():
 def test_saving_continues_exactly(kind, tmp_path):
     env, straight, paused = gym.make("Blackjack-v1"), kind(seed=0), kind(seed=0)
     straight.fit(env, episodes=200, verbose=0)
-    paused.fit(env, episodes=100, callbacks=[vq.keras.callbacks.ModelCheckpoint(str(tmp_path / "table.keras"), period=100)], verbose=0)
+    paused.fit(
+        env,
+        episodes=100,
+        callbacks=[vq.keras.callbacks.ModelCheckpoint(str(tmp_path / "table.keras"), period=100)],
+        verbose=0,
+    )
     paused = vq.load(tmp_path / "table.keras")
     paused.fit(env, episodes=100, verbose=0)
     assert (paused.table == straight.table).all() and paused.table.any()

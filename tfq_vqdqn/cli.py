@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import math
 import os
 import shlex
 import signal
@@ -12,9 +11,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console
-from rich.table import Table
 from typer import Argument, Option
+
+from tfq_vqdqn.reports.terminal import print_evaluations, print_table
 
 app = typer.Typer(
     help="Quantum deep Q-learning: train, evaluate under noise, export, and compare over many seeds.",
@@ -68,7 +67,11 @@ def train(
         if (out / "config.toml").exists():
             print(f"Stopped. Go on with: vqdqn train --resume --out {shlex.quote(str(out))}", file=sys.stderr)
         raise
-    verdict = "" if result["solved"] is None else f" ({'reaches' if result['solved'] else 'misses'} the target {config.target:g})"
+    verdict = (
+        ""
+        if result["solved"] is None
+        else f" ({'reaches' if result['solved'] else 'misses'} the target {config.target:g})"
+    )
     print(
         f"Trained {result['parameters']} parameters for {result['episodes']} episodes and {result['steps']} steps "
         f"in {result['fit_seconds']:.1f} s.\nGreedy return {result['mean_return']:.4g}{verdict}. Saved in {out}"
@@ -94,7 +97,7 @@ def evaluate(
 
     config = read_finished_config(run)
     seed = config.seed if seed is None else seed
-    rates = {"depolarizing": depolarizing, "readout": readout}
+    rates: dict[str, Any] = {"depolarizing": depolarizing, "readout": readout}
     names = [name for entry in device or [] for name in entry.lower().split(",")]
     names += ["uniform"] * ((depolarizing != 0 or readout != 0) and "uniform" not in names)
     if not names and (scale != 1 or mitigate):
@@ -104,7 +107,12 @@ def evaluate(
     from tfq_vqdqn.experiments.checking import make_device
 
     devices = [
-        make_device(DeviceOptions(name=name, shots=count, scale=scale, mitigate=mitigate, **(rates if name == "uniform" else {})), seed)
+        make_device(
+            DeviceOptions(
+                name=name, shots=count, scale=scale, mitigate=mitigate, **(rates if name == "uniform" else {})
+            ),
+            seed,
+        )
         for name, count in itertools.product(names or ["ideal"] * bool(shots), shots or [1024])
     ]
 
@@ -117,7 +125,7 @@ def evaluate(
     if as_json:
         print(json.dumps({**(noisy or [noiseless])[0], "noiseless": noiseless, "devices": noisy}, indent=1))
     else:
-        _print_evaluations(noiseless, noisy, states)
+        print_evaluations(noiseless, noisy, states)
     if noisy:
         from tfq_vqdqn.files import replacing
         from tfq_vqdqn.pictures.noise import noise_picture
@@ -132,9 +140,12 @@ def export(
     run: RunFolder,
     qasm: Annotated[int, Option(min=2, max=3, help="The OpenQASM version.")] = 2,
     observation: Annotated[
-        list[str] | None, Option(help="As JSON, such as 12 or [0.1, 0]. Repeatable. By default all states, or a first one.")
+        list[str] | None,
+        Option(help="As JSON, such as 12 or [0.1, 0]. Repeatable. By default all states, or a first one."),
     ] = None,
-    device: Annotated[str | None, Option(metavar="NAME", help="Write the circuits as transpiled for this device.")] = None,
+    device: Annotated[
+        str | None, Option(metavar="NAME", help="Write the circuits as transpiled for this device.")
+    ] = None,
     out: Annotated[Path | None, Option(help="By default DIR/qasm2 or DIR/qasm3.")] = None,
 ) -> None:
     """Write a run's circuit as OpenQASM, with a JSON file that turns measured bits into Q-values."""
@@ -192,7 +203,7 @@ def report(folder: Annotated[Path, Argument(help="A study's or a run's folder.",
     page = write_report(results)
     shown = ("variant", "parameters", "seeds", "solved", "return", "steps_to_solve")
     table = readable(summary(results), {column: SUMMARY_HEADINGS[column] for column in shown})
-    _print_table(table.columns, table.to_numpy())
+    print_table(table.columns, table.to_numpy())
     print(f"Wrote {page}")
 
 
@@ -208,7 +219,7 @@ def reproduce(
     from tfq_vqdqn.reports.reproduction import reproduce as run_reproduction
 
     verdicts, page, failed = run_reproduction(out, seeds, quick, workers=workers, scheduler=scheduler)
-    _print_table(verdicts.columns, verdicts.to_numpy())
+    print_table(verdicts.columns, verdicts.to_numpy())
     print(f"Wrote {page}")
     if failed:
         raise ValueError(f"{failed} runs failed; the page lists them")
@@ -224,7 +235,7 @@ def presets(name: Annotated[str | None, Argument(help="Print this preset as TOML
     if name:
         print(tomli_w.dumps(preset(name)), end="")
     else:
-        _print_table(["preset", "description"], [(name, preset(name)["description"]) for name in preset_names()])
+        print_table(["preset", "description"], [(name, preset(name)["description"]) for name in preset_names()])
 
 
 @app.command()
@@ -233,50 +244,13 @@ def devices() -> None:
     from tfq_vqdqn.devices.snapshots import snapshot, snapshot_classes
 
     rows = [("ideal", "any"), ("uniform", "any"), *((name, snapshot(name).num_qubits) for name in snapshot_classes())]
-    _print_table(["device", "qubits"], rows)
+    print_table(["device", "qubits"], rows)
 
 
 def _overrides(assignments: list[str] | None) -> dict[str, Any]:
     from tfq_vqdqn.experiments.sources import parse_assignment
 
     return {key: value for text in assignments or [] for key, value in parse_assignment(text).items()}
-
-
-def _print_evaluations(noiseless: dict[str, Any], noisy: list[dict[str, Any]], states: bool) -> None:
-    rows = []
-    for result in [noiseless, *noisy]:
-        interval = "{:.4g} to {:.4g}".format(*result["interval"]) if result["interval"] else ""
-        row = [result.get("device", "no noise"), result.get("shots") or "exact", f"{result['mean_return']:.4g}", interval]
-        rows.append([*row, f"{result['changed_share']:.0%}"] if "states" in result else row)
-    _print_table(["device", "shots", "return", "95% interval", *["actions changed"] * bool(noisy)], rows)
-    for result in {r["device"]: r for r in sorted(noisy, key=lambda r: r["shots"] or math.inf)}.values():
-        print("{device}: qubits {layout}, depth {depth}, {two_qubit_gates} two-qubit gates.".format(**result), end=" ")
-        needs = [state["shots_needed"] for state in result["states"] if state["visited"]]
-        if None in needs:
-            print(f"Noise changes the action in {needs.count(None)} of {len(needs)} visited states, at any shot count.")
-        else:
-            print(f"{max(needs):,} shots keep each visited state's action 95% of the time.")
-    if cut := sum(result["cut"] for result in [noiseless, *noisy]):
-        print(f"The step limit cut {cut} episode(s) short.")
-    for result in noisy if states else []:
-        print(f"\n{result['device']}, {result['shots'] or 'exact'} shots")
-        headings = [key.replace("_", " ") for key in result["states"][0]]
-        _print_table(headings, [list(map(_cell, state.values())) for state in result["states"]])
-
-
-def _cell(value: Any) -> str:
-    if isinstance(value, list):
-        return " ".join(map(_cell, value))
-    return f"{value:.3g}" if isinstance(value, float) else "-" if value is None else str(value)
-
-
-def _print_table(headings: Any, rows: Any) -> None:
-    table = Table(box=None, pad_edge=False)
-    for heading in headings:
-        table.add_column(heading, overflow="fold")
-    for row in rows:
-        table.add_row(*map(str, row))
-    Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 160).print(table)
 
 
 def main() -> None:

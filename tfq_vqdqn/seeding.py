@@ -18,8 +18,3 @@ def derive_seed(seed: int, *purpose: object) -> int:
     """A 31-bit seed that is unrelated to those of neighbouring seeds and of other purposes."""
     digest = hashlib.blake2b(repr((seed, *purpose)).encode(), digest_size=4).digest()
     return int.from_bytes(digest, "little") >> 1
-
-
-def episode_seed(first: int, episode: int) -> int:
-    """Below 2**32, since many environments pass it to NumPy's legacy seeding."""
-    return (first + episode) % 2**32

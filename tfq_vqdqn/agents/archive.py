@@ -51,7 +51,7 @@ class Contents:
 
 def write(path: Path, contents: Contents) -> None:
     arrays = io.BytesIO()
-    np.savez(arrays, **contents.arrays)  # type: ignore[arg-type]
+    np.savez(arrays, **contents.arrays)
     header = json.dumps({"format": FORMAT, **contents.header}, default=lambda value: value.item())
     with replacing(path) as draft:
         if contents.network is not None:

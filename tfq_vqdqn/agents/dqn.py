@@ -4,7 +4,7 @@ import warnings
 from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
 
@@ -99,7 +99,7 @@ class DQN(Agent):
                 a layer's name. They keep their ratio to the optimizer's rate when that changes.
             device: Train under this device's noise.
         """
-        chosen = _CompileOptions(engine=engine, learning_rates=learning_rates or {})
+        chosen = _CompileOptions(engine=cast(Any, engine), learning_rates=dict(learning_rates or {}))
         self.release()
         if isinstance(optimizer, str):
             optimizer = keras.optimizers.get(optimizer, use_legacy_optimizer=False)
@@ -192,7 +192,7 @@ class DQN(Agent):
             self._trainer.seed_shots(derive_seed(self.seed, "shots", self.training.device.seed, self.episodes))
 
     def act(self, state: np.ndarray) -> int:
-        return self._trainer.best_action(state)  # type: ignore[no-any-return]
+        return self._trainer.best_action(state)
 
     def learn(
         self, state: Any, action: int, reward: float, after: Any, terminated: bool, ended: bool, acts_next: bool
@@ -273,7 +273,7 @@ class DQN(Agent):
     def _player(self, device: "Device | None") -> Engine:
         """The engine for values outside training: on this device, or without noise."""
         if device is None and self._trainer and self.training and not self.training.device:
-            return self._trainer  # type: ignore[no-any-return]
+            return self._trainer
         self.release()
         if device not in self._players:
             self._players = {key: player for key, player in self._players.items() if key is None}

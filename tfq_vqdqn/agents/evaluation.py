@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from tfq_vqdqn.agents.loop import checked_reward
-from tfq_vqdqn.seeding import episode_seed
+from tfq_vqdqn.agents.resets import episode_starter
 
 if TYPE_CHECKING:
     from tfq_vqdqn.agents.noise_report import NoiseReport
@@ -65,8 +65,9 @@ class Evaluation:
 
 def play(env: gym.Env, policy: Policy, actions: range, episodes: int, first_seed: int, limit: int) -> Evaluation:
     returns, lengths, cut = [], [], 0
+    start = episode_starter(env, first_seed)
     for episode in range(episodes):
-        observation, _ = env.reset(seed=episode_seed(first_seed, episode))
+        observation = start(episode)
         rewards: list[float] = []
         terminated = truncated = False
         while not (terminated or truncated) and len(rewards) < limit:

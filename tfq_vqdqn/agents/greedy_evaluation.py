@@ -93,7 +93,7 @@ class GreedyEvaluation(keras.callbacks.Callback):
         recent = [record[2] for record in self.records[-options.window :]]
         solved = len(recent) == options.window and reaches(fmean(recent), options.target)
         if (solved, score) >= (self._best_is_solved, self.best_return):
-            self._best_is_solved, self.best_return, self.best_weights = solved, score, self.model.get_weights()
+            self._best_is_solved, self.best_return, self.best_weights = (solved, score, self.model.get_weights())
         if solved:
             self.solved_at = self.solved_at or (self.model.steps, episodes_so_far)
             self.model.stop_training |= options.stop

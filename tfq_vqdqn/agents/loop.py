@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 
-from tfq_vqdqn.seeding import derive_seed, episode_seed
+from tfq_vqdqn.agents.resets import episode_starter
+from tfq_vqdqn.seeding import derive_seed
 
 if TYPE_CHECKING:
     from tfq_vqdqn.agents.agent import Agent
@@ -14,10 +15,12 @@ if TYPE_CHECKING:
 LOG_COLUMNS = ("return", "length", "loss", "epsilon", "steps", "finished")
 
 
-def run_episodes(agent: "Agent", env: gym.Env, episodes: int | None, steps: int | None, listeners: "CallbackList") -> None:
+def run_episodes(
+    agent: "Agent", env: gym.Env, episodes: int | None, steps: int | None, listeners: "CallbackList"
+) -> None:
     last_episode = math.inf if episodes is None else agent.episodes + episodes
     last_step = math.inf if steps is None else agent.steps + steps
-    first_seed, limit = derive_seed(agent.seed, "episodes"), agent.step_limit(env)
+    start, limit = episode_starter(env, derive_seed(agent.seed, "episodes")), agent.step_limit(env)
     encode, act, learn, schedule = agent.encoder(), agent.act, agent.learn, agent.options.exploration.__call__
     chance, actions, env_step = agent.random.random, agent.actions, env.step
     before_step, after_step = listeners.before_step, listeners.after_step
@@ -26,8 +29,7 @@ def run_episodes(agent: "Agent", env: gym.Env, episodes: int | None, steps: int 
     while episode < last_episode and agent.steps < last_step and not agent.stop_training:
         listeners.begin_episode(episode)
         agent.begin_episode()
-        # Each episode has its own seed, so a resumed run needs no state from the environment.
-        state = encode(env.reset(seed=episode_seed(first_seed, episode))[0])
+        state = encode(start(episode))
         total = losses = 0.0
         length = updates = 0
         epsilon = first_epsilon = schedule(agent.steps, episode)
@@ -55,7 +57,7 @@ def run_episodes(agent: "Agent", env: gym.Env, episodes: int | None, steps: int 
                     break
             state = after
 
-        row = total, length, losses / updates if updates else math.nan, first_epsilon, agent.steps, int(finished)
+        row = (total, length, losses / updates if updates else math.nan, first_epsilon, agent.steps, int(finished))
         logs = dict(zip(LOG_COLUMNS, row, strict=True))
         for name, value in logs.items():
             agent.log[name].append(value)

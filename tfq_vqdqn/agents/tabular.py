@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from tfq_vqdqn.devices.device import Device
 
 
-
 class TabularAgent(Agent):
     """`table[state, action]` starts at zero. Its size comes from `env`, or from the first `fit`."""
 
@@ -77,7 +76,7 @@ class TabularAgent(Agent):
 
 class _TemporalDifference(TabularAgent):
     @cached_property
-    def optimizer(self) -> keras.optimizers.SGD:  # type: ignore[override]
+    def optimizer(self) -> keras.optimizers.SGD:
         """Holds the learning rate, for callbacks that change it."""
         return keras.optimizers.SGD(self.options.learning_rate)
 

@@ -72,9 +72,7 @@ class VariationalCircuit:
         read = {qubit for observable in observables for qubit in getattr(observable, "qubits", ())}
         self.qubits = sorted({*qubits, *body.all_qubits(), *read})
         _check_qubits(self.qubits)
-        self.body = cirq.FrozenCircuit.from_moments(
-            *([operation.untagged for operation in moment] for moment in body)
-        )
+        self.body = cirq.FrozenCircuit.from_moments(*([operation.untagged for operation in moment] for moment in body))
         self.observables = [as_pauli_sum(observable, self.qubits) for observable in observables]
         self.terms = pauli_terms(self.observables, self.qubits)
         numbered = inputs.items() if isinstance(inputs, Mapping) else ((s, i) for i, s in enumerate(inputs))

@@ -31,7 +31,12 @@ class Device:
     """
 
     def __init__(
-        self, name: str | NoiseModel | BackendV2, shots: int | None = 1024, *, budget: int = DEFAULT_BUDGET, **options: Any
+        self,
+        name: str | NoiseModel | BackendV2,
+        shots: int | None = 1024,
+        *,
+        budget: int = DEFAULT_BUDGET,
+        **options: Any,
     ) -> None:
         self.hardware: Hardware | None = None
         self._from_name = isinstance(name, str)
@@ -53,7 +58,9 @@ class Device:
             raise ValueError(f"a device is a name, an Aer NoiseModel or a Qiskit backend, got {name!r:.80}")
 
     @classmethod
-    def uniform(cls, depolarizing: float = 0.0, readout: float = 0.0, shots: int | None = 1024, **options: Any) -> "Device":
+    def uniform(
+        cls, depolarizing: float = 0.0, readout: float = 0.0, shots: int | None = 1024, **options: Any
+    ) -> "Device":
         """The circuit as written, with depolarizing noise after every gate and a flip of every measured bit."""
         return cls("uniform", shots, depolarizing=depolarizing, readout=readout, **options)
 

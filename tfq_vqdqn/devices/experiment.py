@@ -129,7 +129,9 @@ class Experiment:
         circuit = self._circuit.copy()
         circuit.save_probabilities(self.measured)
         method = "density_matrix" if self.errors else "statevector"
-        return AerSimulator(method=method, noise_model=self._noise_model(readout=False), enable_truncation=False), circuit
+        return AerSimulator(
+            method=method, noise_model=self._noise_model(readout=False), enable_truncation=False
+        ), circuit
 
     def _noise_model(self, readout: bool) -> NoiseModel:
         model = NoiseModel(basis_gates=sorted({gate.name for gate, _ in self.gates}))

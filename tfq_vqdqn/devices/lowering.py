@@ -52,5 +52,7 @@ def _rotations(axis: str, qubit: int, angle: Any, angles: AngleTable) -> Iterato
         yield Rotation(qubit, axis, (offset, 0.0, 0, 0))
     for parameter in parameters:
         _, factor, weight, feature = angles.select(angle_number(parameter.name))
-        yield Rotation(qubit, axis, (offset, complex(angle.gradient(parameter)).real * float(factor), int(weight), int(feature)))
+        yield Rotation(
+            qubit, axis, (offset, complex(angle.gradient(parameter)).real * float(factor), int(weight), int(feature))
+        )
         offset = 0.0

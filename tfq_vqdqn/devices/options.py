@@ -40,7 +40,9 @@ class DeviceOptions(Settings):
     def label(self) -> str:
         """The name, with whatever tells it from the same device's other forms."""
         rates = [f"{key} {getattr(self, key):g}" for key in ("depolarizing", "readout") if getattr(self, key)]
-        return ", ".join([self.name, *rates, *[f"noise × {self.scale:g}"] * (self.scale != 1), *["mitigated"] * self.mitigate])
+        return ", ".join(
+            [self.name, *rates, *[f"noise × {self.scale:g}"] * (self.scale != 1), *["mitigated"] * self.mitigate]
+        )
 
 
 class Budget(Settings):

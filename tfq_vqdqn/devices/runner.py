@@ -21,9 +21,14 @@ _MAX_REMEMBERED_NUMBERS = 2**20
 
 
 @lru_cache(maxsize=32)
-def _experiments(circuit: VariationalCircuit, machine: Machine, name: str, scale: float, mitigate: bool) -> list[Experiment]:
+def _experiments(
+    circuit: VariationalCircuit, machine: Machine, name: str, scale: float, mitigate: bool
+) -> list[Experiment]:
     placed = zip(place(circuit, machine, name)[0], circuit.settings, strict=True)
-    return [Experiment(physical, setting, len(circuit.observables), machine, scale, mitigate) for physical, setting in placed]
+    return [
+        Experiment(physical, setting, len(circuit.observables), machine, scale, mitigate)
+        for physical, setting in placed
+    ]
 
 
 class Runner:
@@ -38,7 +43,9 @@ class Runner:
         self._generator = device.generator
         self.outputs = len(circuit.observables)
         self.placement = place(circuit, device.machine, device.name)[1]
-        self.experiments = _experiments(circuit, device.machine, device.name, device.options.scale, device.options.mitigate)
+        self.experiments = _experiments(
+            circuit, device.machine, device.name, device.options.scale, device.options.mitigate
+        )
         self._known: dict[tuple[int, bytes], np.ndarray] = {}
 
     def reseed(self, seed: int) -> None:
@@ -63,7 +70,7 @@ class Runner:
         shots = self._device.shots
         exact = self._device.simulated and all(e.has_exact_form(shots) for e in self.experiments)
         frequencies = self._frequencies(angles, None if exact else shots, np.random.default_rng(self._device.seed))
-        means, covariance = np.zeros((len(angles), self.outputs)), np.zeros((len(angles), self.outputs, self.outputs))
+        means, covariance = (np.zeros((len(angles), self.outputs)), np.zeros((len(angles), self.outputs, self.outputs)))
         for chances, experiment in zip(frequencies, self.experiments, strict=True):
             mean = chances @ experiment.values.T
             covariance += (chances[:, None] * experiment.values) @ experiment.values.T - mean[:, None] * mean[..., None]
@@ -116,6 +123,10 @@ def _strict_qasm2(circuit: QuantumCircuit) -> str:
         "u": "gate u(t,f,l) a { u3(t,f,l) a; }",
         "rzz": "gate rzz(t) a,b { cx a,b; u1(t) b; cx a,b; }",
     }
-    used = [line for name, line in definitions.items() if f"\n{name} " in text or f"\n{name}(" in text or f" {name} " in text]
+    used = [
+        line
+        for name, line in definitions.items()
+        if f"\n{name} " in text or f"\n{name}(" in text or f" {name} " in text
+    ]
     include = 'include "qelib1.inc";'
     return text.replace(include, "\n".join([include, *used]), 1) + "\n"

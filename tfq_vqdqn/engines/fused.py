@@ -20,7 +20,7 @@ from tfq_vqdqn.simulator.dense import ACTIVATIONS, DenseLayer, DenseNetwork
 from tfq_vqdqn.simulator.density import DensityMatrix
 from tfq_vqdqn.simulator.lanes import LANES
 from tfq_vqdqn.simulator.limits import MAX_BYTES
-from tfq_vqdqn.simulator.native import Struct
+from tfq_vqdqn.simulator.native import Struct, specialised
 from tfq_vqdqn.simulator.program import lower
 from tfq_vqdqn.simulator.statevector import StateVector
 
@@ -35,7 +35,9 @@ _SCHEDULE_CHUNK = 4096
 class FusedEngine(Engine):
     """Either the engine or Keras holds the current state; it changes hands only when the other needs it."""
 
-    def __init__(self, model: keras.Model, width: int, training: Training, double: bool, device: "Device | None") -> None:
+    def __init__(
+        self, model: keras.Model, width: int, training: Training, double: bool, device: "Device | None"
+    ) -> None:
         self._model, self._width, self._training, self._double = model, width, training, double
         self._device = device
         self._variables = model.trainable_variables
@@ -46,6 +48,7 @@ class FusedEngine(Engine):
         self._rates: tuple[Any, int, np.ndarray] = None, 0, np.zeros(0)
         self._schedule = None
         self._threads = 0
+        self._update: Any = None
         self._worker = self._new_worker()
         build_optimizer(training.optimizer, self._variables)
         self._optimizer = FlatOptimizer(training.optimizer, self._variables, training.factors_for(self._variables))
@@ -64,17 +67,18 @@ class FusedEngine(Engine):
     def best_action(self, state: np.ndarray) -> int:
         if not self._holding:
             self._take_over()
-        return kernels.best_action(self._worker, state)
+        return self._best_action(self._worker, state)
 
     def update(self, memory: ReplayMemory, upcoming: np.ndarray | None) -> float:
         if not self._trained:
             self._take_over()
             self._set_loss(memory.batch_size)
             self._trained = True
+            self._update = self._update or specialised(kernels.update, self._worker, memory, self._optimizer)
         if self._schedule:
             self._follow_schedule()
         if not self._threads:
-            return kernels.update(self._worker, memory, self._optimizer)
+            return self._update(self._worker, memory, self._optimizer)
 
         def block(worker: kernels.Worker, start: int, stop: int) -> tuple[float, np.ndarray]:
             return kernels.batch_gradient(worker, memory, start, stop), worker.gradient.copy()
@@ -168,7 +172,8 @@ class FusedEngine(Engine):
             simulator = DenseNetwork(
                 [
                     DenseLayer(
-                        *layer.kernel.shape,
+                        layer.kernel.shape[0],
+                        layer.units,
                         ACTIVATIONS.index(layer.activation.__name__),
                         at[id(layer.kernel)],
                         at.get(id(layer.bias), 0),
@@ -182,6 +187,10 @@ class FusedEngine(Engine):
     def _all_workers(self) -> list[kernels.Worker]:
         """The buffers of a thread that gets no work are never touched, and so take no memory."""
         return [self._worker, *(self._new_worker() for _ in range(self._threads - 1))]
+
+    @cached_property
+    def _best_action(self) -> Any:
+        return specialised(kernels.best_action, self._worker, np.zeros(self._width, np.float32))
 
     @cached_property
     def _pool(self) -> ThreadPoolExecutor:

@@ -94,7 +94,9 @@ def apply_gradient(optimizer: "FlatOptimizer", weights: Pointer, gradient: Point
 class FlatOptimizer(Struct):
     """A Keras optimizer's settings and slots, for the variables laid end to end."""
 
-    def __init__(self, optimizer: keras.optimizers.Optimizer, variables: list[tf.Variable], factors: list[float]) -> None:
+    def __init__(
+        self, optimizer: keras.optimizers.Optimizer, variables: list[tf.Variable], factors: list[float]
+    ) -> None:
         self.keras, self.variables = optimizer, variables
         sizes = [variable.shape.num_elements() for variable in variables]
         slots = {name: np.zeros(sum(sizes), np.float32) for name in ("momenta", "velocities", "extras", "decays")}

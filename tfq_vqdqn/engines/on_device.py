@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def device_executor(runner: "Runner", shifted: Sequence[int], failures: list[BaseException]) -> Executor:
-    """Differentiates the `shifted` angles. Errors are added to `failures`, because TensorFlow would bury them in an OpError."""
+    """Differentiates the `shifted` angles. Errors go in `failures`, since TensorFlow would bury them."""
 
     def from_graph(function: Callable[[np.ndarray], np.ndarray], angles: tf.Tensor, *shape: int) -> tf.Tensor:
         def guarded(values: np.ndarray) -> np.ndarray:

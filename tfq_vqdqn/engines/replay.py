@@ -1,8 +1,11 @@
 """The replay memory, laid out so that either engine reads a batch in place."""
 
+from functools import cached_property
+from typing import Any
+
 import numpy as np
 
-from tfq_vqdqn.simulator.native import Struct, entry_kernel
+from tfq_vqdqn.simulator.native import Struct, entry_kernel, specialised
 from tfq_vqdqn.simulator.randomness import uniform
 
 MAX_BYTES = 8 * 2**30
@@ -60,12 +63,20 @@ class ReplayMemory(Struct):
         return min(self.added, self.capacity)
 
     def add(self, state: np.ndarray, action: int, reward: float, discount: float, next_state: np.ndarray) -> None:
-        _store(self, self.added % self.capacity, state, action, reward, discount, next_state)
+        self._store(self, self.added % self.capacity, state, action, reward, discount, next_state)
         self.added += 1
 
     def draw(self) -> None:
         """Chooses a new batch, without replacement."""
-        _draw(self, self.added if self.added < self.capacity else self.capacity)
+        self._draw(self, self.added if self.added < self.capacity else self.capacity)
+
+    @cached_property
+    def _store(self) -> Any:
+        return specialised(_store, self, 0, self.states[0], 0, 0.0, 0.0, self.states[0])
+
+    @cached_property
+    def _draw(self) -> Any:
+        return specialised(_draw, self, 0)
 
     def get_state(self) -> dict[str, np.ndarray]:
         columns = {name: getattr(self, name)[: len(self)] for name in _COLUMNS}

@@ -193,13 +193,13 @@ class TFQEngine(Engine):
             fresh = self._q_if_any(target, unknown)
             next_q = numbers[:, 2:] + tf.gather(tf.pad(fresh, [[1, 0], [0, 0]]), unknown_rows)
             if self._double:
-                choices = tf.gather(tf.argmax(self._q(model, next_states), 1), next_rows)
+                choices = tf.gather(tf.argmax(self._q(model, _after(next_q, next_states)), 1), next_rows)
                 next_value = tf.gather(next_q, choices, batch_dims=1)
             else:
                 next_value = tf.reduce_max(next_q, 1)
             goal = numbers[:, 0] + numbers[:, 1] * next_value
             with tf.GradientTape() as tape:
-                q = self._q(model, states, training=True)
+                q = self._q(model, _after(goal, states), training=True)
                 taken = tf.gather_nd(q, tf.stack([state_rows, actions], 1))
                 loss = tf.add_n([tf.reduce_mean(training.loss(goal[:, None], taken[:, None])), *model.losses])
             gradients = tape.gradient(loss, variables)
@@ -214,6 +214,12 @@ class TFQEngine(Engine):
 
 def _graph(function: Callable[..., Any], *signature: tf.TensorSpec) -> Any:
     return tf.function(function, autograph=False).get_concrete_function(*signature)
+
+
+def _after(earlier: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+    """Fixes the order of two circuit runs, and so which of a device's shots each one gets."""
+    with tf.control_dependencies([earlier]):
+        return tf.identity(value)
 
 
 def _distinct(keys: list[Any]) -> tuple[list[int], list[int]]:

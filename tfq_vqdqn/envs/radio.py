@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from numbers import Integral, Real
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 
 class CognitiveRadio(gym.Env[Any, Any]):
@@ -34,9 +34,9 @@ class CognitiveRadio(gym.Env[Any, Any]):
     ) -> None:
         counts = ("channels", channels, 2), ("max_collisions", max_collisions, 1), ("max_steps", max_steps, 1)
         for name, value, least in counts:
-            if not isinstance(value, Integral) or value < least:
+            if not isinstance(value, int | np.integer) or value < least:
                 raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}")
-        if not isinstance(collision_reward, Real) or not math.isfinite(collision_reward):
+        if not isinstance(collision_reward, int | float | np.number) or not math.isfinite(collision_reward):
             raise ValueError(f"collision_reward must be a finite number, got {collision_reward!r}")
         turns = list(range(channels) if schedule is None else schedule)
         if not turns or any(turn not in range(channels) for turn in turns):

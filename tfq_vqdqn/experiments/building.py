@@ -38,13 +38,13 @@ def build_agent(config: Config, env: gym.Env, recycle: bool = False) -> Agent:
             _spare.key, _spare.network = key, network
     agent = DQN(network, seed=config.seed, **dict(config.agent))
     settings = config.optimizer.model_dump(exclude_none=True)
-    optimizer, loss, rates = _OPTIMIZERS[settings.pop("kind")], settings.pop("loss"), settings.pop("learning_rates")
+    optimizer, loss, rates = (_OPTIMIZERS[settings.pop("kind")], settings.pop("loss"), settings.pop("learning_rates"))
     agent.compile(
         optimizer(**settings),
         loss,
         engine="tfq" if config.engine == "tfq" else "fused",
         learning_rates={} if config.classical_twin else rates,
-        device=config.device and make_device(config.device, config.seed),
+        device=make_device(config.device, config.seed) if config.device else None,
     )
     return agent
 

@@ -32,12 +32,16 @@ def resolved(config: Config) -> Config:
             return config
         if config.model.kind == "mlp":
             mlp_encoding(config.model, layout)
-            layers = 2 if config.model.parameters else 3 if config.model.hidden is None else len(config.model.hidden) + 1
+            layers = (
+                2 if config.model.parameters else 3 if config.model.hidden is None else len(config.model.hidden) + 1
+            )
             _check_groups(config, ["kernel", *["bias"] * config.model.bias, *(f"dense_{k}" for k in range(layers))])
             return config
         model = completed(config.model, env)
     _, circuit = encoding_and_circuit(model, layout)
-    _check_groups(config, ["angles", *(name for name in ("input_scale", "output_scale", "bias") if getattr(model, name))])
+    _check_groups(
+        config, ["angles", *(name for name in ("input_scale", "output_scale", "bias") if getattr(model, name))]
+    )
     if config.quantum:
         for options in [*filter(None, [config.device]), *config.test.devices]:
             make_device(options, 0).runner(circuit)
@@ -57,6 +61,7 @@ def fused_obstacle(config: Config, circuit: VariationalCircuit | None = None) ->
     if circuit is None:
         with make_env(config.env) as env:
             circuit = encoding_and_circuit(config.model, Layout.of(env.observation_space))[1]
+    assert circuit
     try:
         StateVector.check_fits(len(circuit.qubits))
         if config.device:

@@ -12,7 +12,9 @@ from tfq_vqdqn.models.options import CircuitOptions, MLPOptions
 from tfq_vqdqn.settings import Count, NonNegative, Number, Positive, Settings, Share, Whole, one_of
 
 Decay = Annotated[Share, Field(lt=1)]
-DeviceEntry = Annotated[DeviceOptions, BeforeValidator(lambda value: {"name": value} if isinstance(value, str) else value)]
+DeviceEntry = Annotated[
+    DeviceOptions, BeforeValidator(lambda value: {"name": value} if isinstance(value, str) else value)
+]
 
 
 class EnvConfig(Settings):

@@ -33,7 +33,11 @@ def make_env(config: EnvConfig) -> gym.Env:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)  # a study would repeat it for every seed
-            return own_class(**config.options) if own_class and is_class else gym.make(str(known_env_id(name)), **config.options)
+            return (
+                own_class(**config.options)
+                if own_class and is_class
+                else gym.make(str(known_env_id(name)), **config.options)
+            )
     except (TypeError, ValueError, KeyError, AssertionError, gym.error.Error) as cause:
         reason = str(cause).partition(" was raised from the environment creator")[0]
         raise ValueError(f"env.options: cannot make {config.id}: {reason}") from None

@@ -18,15 +18,22 @@ Key = TypeVar("Key")
 
 # The runs already fill the cores.
 _ONE_THREAD = dict.fromkeys(
-    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "RAYON_NUM_THREADS"), "1"
+    (
+        "OMP_NUM_THREADS",
+        "OPENBLAS_NUM_THREADS",
+        "TF_NUM_INTRAOP_THREADS",
+        "TF_NUM_INTEROP_THREADS",
+        "RAYON_NUM_THREADS",
+    ),
+    "1",
 )
 
 
 class Workers(NamedTuple):
-    """`executor` gives a working executor, also after a crash. `count` may change, as on a growing cluster."""
+    """`executor` gives a working executor, also after a crash. `size` may change, as on a growing cluster."""
 
     executor: Callable[[], Executor]
-    count: Callable[[], int]
+    size: Callable[[], int]
 
 
 @contextmanager
@@ -93,7 +100,7 @@ def run_jobs(jobs: Iterable[tuple[Key, Job]], workers: Workers) -> Iterator[tupl
             key, job = suspects.pop()
             yield key, _files(workers.executor().submit(run_job, job))
             continue
-        for key, job in [] if suspects else islice(waiting, max(0, 4 * workers.count() - len(running))):
+        for key, job in [] if suspects else islice(waiting, max(0, 4 * workers.size() - len(running))):
             try:
                 running[workers.executor().submit(run_job, job)] = key, job
             except BrokenExecutor:

@@ -71,7 +71,10 @@ def export(
         "scale": [1.0] * actions if head.scale is None else head.scale.numpy().tolist(),
         "bias": [0.0] * actions if head.bias is None else head.bias.numpy().tolist(),
         "settings": [
-            [{"action": term.output, "coefficient": term.coefficient, "bits": list(term.paulis)} for term in setting.terms]
+            [
+                {"action": term.output, "coefficient": term.coefficient, "bits": list(term.paulis)}
+                for term in setting.terms
+            ]
             for setting in circuit.settings
         ],
         "device": device and runner and {"name": device.name, **asdict(runner.placement)},

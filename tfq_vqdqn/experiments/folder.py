@@ -72,7 +72,9 @@ def read_episodes(folder: Path) -> Any:
 
     try:
         table = pd.read_csv(folder / EPISODES, index_col="episode", encoding="utf-8-sig", float_precision="round_trip")
-        whole = len(table) == read_json(folder / RESULT)["episodes"] and table[["return", "steps", "finished"]].notna().all(axis=None)
+        whole = len(table) == read_json(folder / RESULT)["episodes"] and table[
+            ["return", "steps", "finished"]
+        ].notna().all(axis=None)
     except (ValueError, KeyError):
         whole = False
     if not whole:

@@ -11,10 +11,17 @@ from tfq_vqdqn.experiments.config import Config
 from tfq_vqdqn.experiments.studies import MANIFEST
 from tfq_vqdqn.experiments.study_worker import FAILURE
 
-_NUMBERS = (
-    "parameters mean_return steps_to_solve episodes_to_solve steps episodes evaluation_steps circuit_evaluations "
-    "fit_seconds"
-).split()
+_NUMBERS = [
+    "parameters",
+    "mean_return",
+    "steps_to_solve",
+    "episodes_to_solve",
+    "steps",
+    "episodes",
+    "evaluation_steps",
+    "circuit_evaluations",
+    "fit_seconds",
+]
 _RUN_COLUMNS = ["variant", "seed", "status", "engine", "solved", *_NUMBERS, "error", "folder"]
 _DEVICE_COLUMNS = ["variant", "seed", "device", "shots", "mean_return", "changed_share", "depth", "two_qubit_gates"]
 
@@ -38,7 +45,10 @@ def read_results(path: Path) -> Results:
     if (path / MANIFEST).exists():
         manifest = folder.read_json(path / MANIFEST)
         seeds = range(manifest["first_seed"], manifest["first_seed"] + manifest["seeds"])
-        title, configs = manifest["title"], {entry["name"]: Config(**entry["config"]) for entry in manifest["variants"]}
+        title, configs = (
+            manifest["title"],
+            {entry["name"]: Config(**entry["config"]) for entry in manifest["variants"]},
+        )
         places = [(e["name"], seed, f"{e['folder']}/seed-{seed}") for e in manifest["variants"] for seed in seeds]
     elif (path / folder.CONFIG).exists():
         title = path.resolve().name

@@ -60,7 +60,14 @@ def train(
     return train_config(config, None if out is None else Path(out), resume, callbacks, verbose)
 
 
-def train_config(config: Config, out: Path | None, resume: bool, callbacks: Sequence[Any] = (), verbose: int = 1, on_start: Callable[[Config], None] = lambda config: None) -> Run:
+def train_config(
+    config: Config,
+    out: Path | None,
+    resume: bool,
+    callbacks: Sequence[Any] = (),
+    verbose: int = 1,
+    on_start: Callable[[Config], None] = lambda config: None,
+) -> Run:
     """`on_start` is given the resolved config once nothing stands in the run's way."""
     from tfq_vqdqn.experiments.checking import resolved
 
@@ -113,7 +120,7 @@ def _run(config: Config, out: Path | None, callbacks: Sequence[Any], verbose: in
     if checkpoint:
         checkpoint.unlink(missing_ok=True)
     history = keras.callbacks.History()
-    history.epoch, history.history = list(range(agent.episodes)), {name: list(c) for name, c in outcome.log.items()}
+    history.epoch, history.history = (list(range(agent.episodes)), {name: list(c) for name, c in outcome.log.items()})
     return Run(agent, history, outcome.result, config, out)
 
 
@@ -121,7 +128,10 @@ def _close_folder(out: Path, agent: "Agent", env: Any, config: Config, outcome: 
     from tfq_vqdqn.pictures.run import learning_curve, policy_picture
 
     agent.save(out / MODEL_FILE)
-    figures = {"learning-curve.png": learning_curve(outcome.log, config.target), "policy.png": policy_picture(agent, env)}
+    figures = {
+        "learning-curve.png": learning_curve(outcome.log, config.target),
+        "policy.png": policy_picture(agent, env),
+    }
     for name, figure in figures.items():
         with replacing(out / name) as draft:
             figure.savefig(draft)

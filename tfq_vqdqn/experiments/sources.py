@@ -119,7 +119,9 @@ def normalised(table: Mapping[str, Any]) -> Table:
 
 def _kind(table: Table, section: str) -> str:
     entries = table.get(section)
-    return str(entries.get("kind", _DEFAULT_KINDS[section]) if isinstance(entries, dict) else _DEFAULT_KINDS[section]).lower()
+    return str(
+        entries.get("kind", _DEFAULT_KINDS[section]) if isinstance(entries, dict) else _DEFAULT_KINDS[section]
+    ).lower()
 
 
 def _merged(base: Table, layer: Table) -> Table:

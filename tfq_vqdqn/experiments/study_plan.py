@@ -50,8 +50,7 @@ def plan_study(source: str | Path | Mapping[str, Any], overrides: Mapping[str, A
     axes = dict(_axes(keys.axes))
     if max(1, len(keys.variants)) * math.prod(map(len, axes.values())) > MAX_VARIANTS:
         raise ValueError(f"the study has more than {MAX_VARIANTS} variants")
-    own_name = Path(source).stem if isinstance(source, Path) or str(source).lower().endswith(".toml") else source
-    own_name = own_name if isinstance(own_name, str) else "study"
+    own_name = "study" if isinstance(source, Mapping) else Path(source).name.removesuffix(".toml")
 
     configs: dict[str, Config] = {}
     for label, variant in (keys.variants or {"": {}}).items():
@@ -59,7 +58,9 @@ def plan_study(source: str | Path | Mapping[str, Any], overrides: Mapping[str, A
         start = {**base, "preset": variant.pop("preset")} if "preset" in variant else base
         for values in itertools.product(*axes.values()):
             point = dict(zip(axes, values, strict=True))
-            name = ", ".join(filter(None, [label, *(f"{key}={_text(value)}" for key, value in point.items())])) or own_name
+            name = (
+                ", ".join(filter(None, [label, *(f"{key}={_text(value)}" for key, value in point.items())])) or own_name
+            )
             if name in configs:
                 raise ValueError(f"the variant {name!r} appears twice")
             layers = [{"engine": "auto"}, start, variant, point, overrides]
@@ -72,7 +73,9 @@ def plan_study(source: str | Path | Mapping[str, Any], overrides: Mapping[str, A
     from tfq_vqdqn.experiments.checking import resolved
 
     variants = [Variant(name, _naming(name, resolved, config)) for name, config in configs.items()]
-    return Plan(str(base.get("description") or own_name), variants, range(keys.first_seed, keys.first_seed + keys.seeds))
+    return Plan(
+        str(base.get("description") or own_name), variants, range(keys.first_seed, keys.first_seed + keys.seeds)
+    )
 
 
 def _naming(variant: str, function: Any, *arguments: Any) -> Config:

@@ -38,7 +38,8 @@ def run_job(job: Job) -> dict[str, bytes]:
             agent = build_agent(config, env, recycle=True)
             texts = folder.opening_files(config) | folder.closing_files(*train_and_test(agent, env, config))
             agent.save(Path(scratch, MODEL_FILE))
-            return {MODEL_FILE: Path(scratch, MODEL_FILE).read_bytes()} | {name: t.encode() for name, t in texts.items()}
+            model = Path(scratch, MODEL_FILE).read_bytes()
+        return {MODEL_FILE: model} | {name: text.encode() for name, text in texts.items()}
     except Exception as error:
         return failure_files(error)
 

@@ -36,9 +36,9 @@ def train_and_test(
     verbose: int = 0,
 ) -> Outcome:
     """`agent` is new, or loaded from a checkpoint of this config."""
-    device = config.device and make_device(config.device, config.seed)
+    device = make_device(config.device, config.seed) if config.device else None
     with make_env(config.env) as test_env:
-        evaluation = config.evaluation and GreedyEvaluation(test_env, device, **dict(config.evaluation))
+        evaluation = GreedyEvaluation(test_env, device, **dict(config.evaluation)) if config.evaluation else None
         if evaluation and agent.notes:
             evaluation.set_state(agent.notes["evaluation"])
         checkpoint = checkpoint_path and Checkpoint(checkpoint_path, config.train.checkpoint_seconds, evaluation)

@@ -62,7 +62,7 @@ def encoding_and_circuit(options: CircuitOptions, layout: Layout) -> tuple[Encod
     """Takes options that `completed` has filled in."""
     assert options.encoding and options.qubits and options.rotations
     angle, basis = options.encoding == "angle", options.encoding == "basis"
-    encoding = Encoding(layout, options.encoding, options.rescale and angle, options.qubits if basis else 0)
+    encoding = Encoding(layout, options.encoding, options.rescale if angle else "none", options.qubits if basis else 0)
     if options.input_scale and not angle:
         raise ValueError(f"input_scale needs angle encoding, but the encoding is {options.encoding}")
     if options.encoding == "amplitude" and 2**options.qubits != encoding.width + 1:

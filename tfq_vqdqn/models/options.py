@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from tfq_vqdqn.observations.encoding import Rescale
 from tfq_vqdqn.settings import Count, NonNegative, Settings
 
 
@@ -21,7 +22,8 @@ class CircuitOptions(Settings):
         bias: Whether to add a trainable bias to each Q-value.
         output_scale: Whether to multiply each by a trainable scale. On, but for the paper's two tasks.
         input_scale: Whether each uploaded angle has a trainable scale. On under angle encoding.
-        rescale: Under angle encoding, whether to map observations onto ±π/2 first.
+        rescale: Under angle encoding: "bounds" maps each entry's range onto ±π/2, through arctan if it has
+            none; "arctan" uses that for all; "none" takes entries as angles.
         init_spread: The standard deviation of the starting angles: the paper's 0.01; 1 with an output scale.
     """
 
@@ -36,7 +38,7 @@ class CircuitOptions(Settings):
     bias: bool = True
     output_scale: bool | None = None
     input_scale: bool | None = None
-    rescale: bool = True
+    rescale: Rescale = "bounds"
     init_spread: NonNegative | None = None
 
 
@@ -49,7 +51,7 @@ class MLPOptions(Settings):
         activation: The hidden layers' activation.
         bias: Whether layers have biases. The paper's 2N² + 2N on the radio is hidden=[2], bias=False.
         encoding: Discrete observations as "onehot" vectors, or as "basis" bits, which need fewer weights.
-        rescale: Whether to map continuous observations onto ±π/2 first, as for a circuit.
+        rescale: How continuous observations are mapped first, as for a circuit.
     """
 
     kind: Literal["mlp"] = "mlp"
@@ -58,7 +60,7 @@ class MLPOptions(Settings):
     activation: Literal["relu", "tanh", "sigmoid", "linear"] = "relu"
     bias: bool = True
     encoding: Literal["onehot", "basis"] = "onehot"
-    rescale: bool = True
+    rescale: Rescale = "bounds"
 
     @model_validator(mode="after")
     def _one_size(self) -> Self:

@@ -16,7 +16,7 @@ from tfq_vqdqn.models.circuit_layer import CircuitLayer
 from tfq_vqdqn.models.defaults import check_readout_count, completed, encoding_and_circuit
 from tfq_vqdqn.models.encoded import EncodedModel
 from tfq_vqdqn.models.options import CircuitOptions
-from tfq_vqdqn.observations.encoding import Encoding
+from tfq_vqdqn.observations.encoding import Encoding, Rescale
 from tfq_vqdqn.observations.layout import Layout
 
 
@@ -78,7 +78,7 @@ class QNetwork(EncodedModel):
         *,
         inputs: Sequence[Any] | Mapping[Any, int] = (),
         input_scale: bool = False,
-        rescale: bool = True,
+        rescale: Rescale = "bounds",
         **options: Any,
     ) -> "QNetwork":
         """Your own circuit, with one observable for each action.
@@ -154,5 +154,5 @@ class QNetwork(EncodedModel):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "QNetwork":
-        encoding, circuit = Encoding.from_config(config["encoding"]), VariationalCircuit.from_json(config["circuit"])
+        encoding, circuit = (Encoding.from_config(config["encoding"]), VariationalCircuit.from_json(config["circuit"]))
         return cls(**{**config, "encoding": encoding, "circuit": circuit})

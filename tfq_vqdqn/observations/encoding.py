@@ -1,13 +1,14 @@
 """Observations to features: the bits, angles or plain numbers that a model takes."""
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Literal
+from functools import cache, cached_property
+from typing import Any, Literal, get_args
 
 import numpy as np
-from scipy.linalg import hadamard
 
 from tfq_vqdqn.observations.layout import Layout
+
+Rescale = Literal["bounds", "arctan", "none"]
 
 MAX_AMPLITUDES = 1024
 MAX_ONE_HOT = 65536
@@ -27,16 +28,19 @@ class Encoding:
         kind: "basis" writes each column in binary, most significant bit first. "angle" keeps one number
             a column. "onehot" expands the discrete columns. "amplitude" gives the rotation angles that
             prepare the one-hot form as a state.
-        rescale: For "angle" and "onehot": map bounded columns onto ±π/2 and unbounded ones through arctan.
+        rescale: For "angle" and "onehot": "bounds" maps bounded columns linearly onto ±π/2 and unbounded
+            ones through arctan; "arctan" treats all as unbounded; "none" leaves them as they are.
         bits: For "basis": the number of bits. Spare ones are leading zeros.
     """
 
     layout: Layout
     kind: Literal["basis", "angle", "onehot", "amplitude"]
-    rescale: bool = False
+    rescale: Rescale = "none"
     bits: int = 0
 
     def __post_init__(self) -> None:
+        if self.rescale not in get_args(Rescale):
+            raise ValueError(f"rescale must be one of {get_args(Rescale)}, got {self.rescale!r}")
         if self.kind == "basis":
             if not self.layout.finite:
                 raise ValueError("basis encoding cannot hold a continuous Box: use encoding='angle'")
@@ -88,12 +92,12 @@ class Encoding:
     @cached_property
     def _scaling(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         low, high = self.layout.bounds
-        unbounded = ~np.isfinite(high - low)
+        unbounded = ~np.isfinite(high - low) | (self.rescale == "arctan")
         low, high = np.where(unbounded, -np.pi / 2, low), np.where(unbounded, np.pi / 2, high)
         return (low + high) / 2, np.pi / np.where(high > low, high - low, 1), unbounded
 
     def _rescaled(self, rows: np.ndarray) -> np.ndarray:
-        if not self.rescale:
+        if self.rescale == "none":
             return rows
         centre, factor, unbounded = self._scaling
         angles = (rows - centre) * factor
@@ -121,6 +125,13 @@ class Encoding:
         return np.hstack([offsets[:, [i]] == np.arange(size) if size else plain[:, [i]] for i, size in sizes])
 
 
+@cache
+def _gray_code_transform(controls: int) -> np.ndarray:
+    """From the half angle that each control pattern needs to the angles between a Gray code's CNOTs."""
+    steps = np.arange(2**controls)
+    return (-1.0) ** np.bitwise_count(steps[:, None] & (steps ^ steps >> 1)) * 2 / 2**controls
+
+
 def preparation_angles(vectors: np.ndarray) -> np.ndarray:
     """The RY angles with which `circuits.ansatz.amplitude_preparation` prepares each normalised row.
 
@@ -133,7 +144,6 @@ def preparation_angles(vectors: np.ndarray) -> np.ndarray:
     angles = []
     for controls in reversed(range(qubits)):
         left, right = level[:, 0::2], level[:, 1::2]
-        steps = np.arange(2**controls)
-        angles.append(2 * np.arctan2(right, left) @ hadamard(2**controls)[:, steps ^ steps >> 1] / 2**controls)
+        angles.append(np.arctan2(right, left) @ _gray_code_transform(controls))
         level = np.hypot(left, right)
     return np.hstack(angles[::-1])

@@ -84,7 +84,9 @@ class Layout:
         if not self.finite:
             raise ValueError("a tabular agent needs discrete observations, not a continuous Box")
         if self.state_count * actions > MAX_TABLE_ENTRIES:
-            raise ValueError(f"{self.state_count} states × {actions} actions is past {MAX_TABLE_ENTRIES:,} table entries")
+            raise ValueError(
+                f"{self.state_count} states × {actions} actions is past {MAX_TABLE_ENTRIES:,} table entries"
+            )
 
     def all_rows(self) -> np.ndarray:
         """Every observation of a finite space, in the order of `state_numbers`."""

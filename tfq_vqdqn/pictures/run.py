@@ -40,8 +40,8 @@ def learning_curve(log: Mapping[str, Sequence[Any]], target: float | None) -> Fi
 def policy_picture(agent: "Agent", env: gym.Env) -> Figure:
     """Arrows on a lake, a table of few discrete states, or else the actions along greedy play."""
     assert agent.layout
-    if isinstance(env.unwrapped, FrozenLakeEnv) and agent.layout.state_count == env.unwrapped.desc.size:
-        return _lake(agent, env.unwrapped.desc.astype(str))
+    if isinstance(env.unwrapped, FrozenLakeEnv) and agent.layout.state_count == np.size(env.unwrapped.desc):
+        return _lake(agent, np.asarray(env.unwrapped.desc, str))
     if 0 < agent.layout.state_count <= _MOST_LISTED_STATES:
         return _table(agent, agent.all_rows())
     return _trajectory(agent, env)

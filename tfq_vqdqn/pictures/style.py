@@ -26,7 +26,9 @@ def logarithmic_x(panel: Any, label: str) -> None:
     """Plain numbers at 1, 3, 10, 30 and so on. Call it after plotting."""
     panel.set(xscale="log", xlabel=label)
     low, high = panel.get_xlim()
-    panel.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 30 * low else (1, 3) if high < 500 * low else (1,)))
+    panel.xaxis.set_major_locator(
+        LogLocator(subs=(1, 2, 5) if high < 30 * low else (1, 3) if high < 500 * low else (1,))
+    )
     panel.xaxis.set_major_formatter("{x:,.0f}")
     panel.xaxis.set_minor_formatter(NullFormatter())
 

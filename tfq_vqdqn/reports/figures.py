@@ -27,8 +27,17 @@ def learning_curves(curves: pd.DataFrame, tasks: Tasks) -> Figure:
                 curve = curves[(curves["variant"] == name) & (curves["kind"] == kind)]
                 if len(curve):
                     style = line_style(index)
-                    (entries[name],) = panel.plot(curve["steps"], curve["return"], marker="o" * (len(curve) == 1), **style)
-                    panel.fill_between(curve["steps"], curve["return_low"], curve["return_high"], color=style["color"], alpha=0.18, linewidth=0)
+                    (entries[name],) = panel.plot(
+                        curve["steps"], curve["return"], marker="o" * (len(curve) == 1), **style
+                    )
+                    panel.fill_between(
+                        curve["steps"],
+                        curve["return_low"],
+                        curve["return_high"],
+                        color=style["color"],
+                        alpha=0.18,
+                        linewidth=0,
+                    )
             logarithmic_x(panel, "training steps")
             panel.set(ylabel=f"{kind} return")
             panel.set_title(literal(task), fontsize=10)
@@ -40,7 +49,10 @@ def solved_over_steps(results: Results, tasks: Tasks) -> Figure:
     figure, axes = panels(len(tasks), 1, width=9)
     for panel, (task, names) in zip(axes, tasks.items(), strict=True):
         entries, own = [], results.runs[results.runs["variant"].isin(names)]
-        start, end = max(1, np.nan_to_num(own["steps_to_solve"].min()) / 1.5), np.nan_to_num(own["steps"].max()) * 1.1 + 2
+        start, end = (
+            max(1, np.nan_to_num(own["steps_to_solve"].min()) / 1.5),
+            np.nan_to_num(own["steps"].max()) * 1.1 + 2,
+        )
         for index, name in enumerate(names):
             runs = results.of(name)
             if len(runs) and getattr(results.configs[name].evaluation, "target", None) is not None:
@@ -68,12 +80,16 @@ def final_scores(summary: pd.DataFrame, tasks: Tasks) -> Figure:
             for index, (_, row) in enumerate(rows.iterrows()):
                 colour = line_style(index)["color"]
                 if column == "parameters":
-                    panel.bar_label(panel.barh(index, row[column], 0.6, color=colour), fmt="{:,.0f}", padding=2, fontsize=8)
+                    panel.bar_label(
+                        panel.barh(index, row[column], 0.6, color=colour), fmt="{:,.0f}", padding=2, fontsize=8
+                    )
                 else:
                     panel.plot([row[f"{column}_low"], row[f"{column}_high"]], [index, index], color=colour)
                     panel.plot(row[column], index, "o", color=colour)
             panel.set_yticks(range(len(names)), [literal(name) * (column == "return") for name in names], fontsize=8)
-            panel.set(xlabel=label, ylim=(len(names) - 0.5, -0.5), xlim=(-0.04, 1.04) if column == "solve_rate" else None)
+            panel.set(
+                xlabel=label, ylim=(len(names) - 0.5, -0.5), xlim=(-0.04, 1.04) if column == "solve_rate" else None
+            )
             panel.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
             if column == "return":
                 panel.set_title(literal(task), fontsize=10, loc="left")
@@ -97,5 +113,11 @@ def return_under_noise(noise: pd.DataFrame) -> Figure:
             panel.vlines(places, rows["return_low"], rows["return_high"], color=line_style(index)["color"])
         panel.set_ylabel("final return on the device")
         panel.set_title(literal(variant, 40), fontsize=10)
-    add_legend(figure, ((entries[name], name) for name in devices), loc="outside lower center", ncols=min(3, len(devices)), fontsize=9)
+    add_legend(
+        figure,
+        ((entries[name], name) for name in devices),
+        loc="outside lower center",
+        ncols=min(3, len(devices)),
+        fontsize=9,
+    )
     return figure

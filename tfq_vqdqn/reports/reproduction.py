@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from tfq_vqdqn.experiments.results import Results, read_results
-from tfq_vqdqn.experiments.sources import normalised
 from tfq_vqdqn.experiments.studies import study
 from tfq_vqdqn.reports.study_report import Section, write_report
 from tfq_vqdqn.reports.summaries import summary
@@ -35,13 +34,21 @@ def reproduce(out: Path, seeds: int | None = None, quick: bool = False, **option
     for task in tasks:
         variants[f"{task}: {_PAPER}"] = {"preset": f"paper-{task}"}
         for method, settings in methods.items():
-            variants[f"{task}: {method}"] = {"preset": task, **normalised(settings[task.partition("-")[0]])}
+            family, _, channels = task.partition("-")
+            changes = {**settings["radio"], "env.options.channels": int(channels)} if family == "radio" else settings["lake"]
+            variants[f"{task}: {method}"] = {"preset": task, **changes}
     # Each evaluation under noise is a run of Aer, so the paper's agent is only tested at the end.
     variants[f"{_NOISY}: {_PAPER}"] = {"preset": "paper-radio-2", "device": "valencia", "evaluation": False}
     variants[f"{_NOISY}: {_TUNED}"] = {"preset": "radio-2", "device": "valencia", "evaluation.confirm": 5}
     title = "A quick check of the reproduction, not a result" if quick else "The paper's results, run again"
     shortened = {"train.episodes": 2, "test.episodes": 1} if quick else {}
-    done = study({"description": title, "variants": variants}, out, seeds or (2 if quick else SEEDS), overrides=shortened, **options)
+    done = study(
+        {"description": title, "variants": variants},
+        out,
+        seeds or (2 if quick else SEEDS),
+        overrides=shortened,
+        **options,
+    )
 
     results = read_results(out)
     table = summary(results).set_index("variant")
@@ -52,14 +59,16 @@ def reproduce(out: Path, seeds: int | None = None, quick: bool = False, **option
             "What reproduces",
             "Seeds whose returned agent plays greedily to the best possible return. The paper's settings return the "
             "last weights; the tuned ones keep the best, and the lake's has a third layer. A result reproduces if at "
-            f"least {_RELIABLE:.0%} of seeds do so with the paper's settings, and partly if at least {_SOMETIMES:.0%} do.",
+            f"least {_RELIABLE:.0%} of seeds do so with the paper's settings, "
+            f"and partly if at least {_SOMETIMES:.0%} do.",
             verdicts,
         ),
         Section(
             "methods",
             "The six methods",
             "Parameters are counted from the trained models, and every method is tuned. On N channels a table has N³ "
-            "entries, the neural network 2N² + 2N weights and the basis-encoded circuit 7N. Under amplitude encoding the "
+            "entries, the neural network 2N² + 2N weights and the basis-encoded circuit 7N. "
+            "Under amplitude encoding the "
             "circuit's angles grow as log N, but its N biases and the gates that prepare its N² amplitudes do not. The "
             "authors released no amplitude-encoded model, so that one is this project's own.",
             _methods(table, tasks, list(methods)),
@@ -78,10 +87,14 @@ def _verdicts(table: pd.DataFrame, tasks: Sequence[str], quick: bool) -> pd.Data
     for task in tasks:
         paper, tuned = table.loc[f"{task}: {_PAPER}"], table.loc[f"{task}: {_TUNED}"]
         share = paper["solve_rate"]
-        verdict = "reproduces" if share >= _RELIABLE else "partly reproduces" if share >= _SOMETIMES else "does not reproduce"
+        verdict = (
+            "reproduces" if share >= _RELIABLE else "partly reproduces" if share >= _SOMETIMES else "does not reproduce"
+        )
         if share < _RELIABLE <= tuned["solve_rate"]:
             verdict += "; works when tuned"
-        rows.append([task, _score(paper), number(paper["return"]), _score(tuned), "too short to tell" if quick else verdict])
+        rows.append(
+            [task, _score(paper), number(paper["return"]), _score(tuned), "too short to tell" if quick else verdict]
+        )
     return pd.DataFrame(rows, columns=["task", "solved, paper's settings", "their return", "solved, tuned", "verdict"])
 
 

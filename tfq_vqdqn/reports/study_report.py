@@ -55,10 +55,12 @@ _NOTES = {
     "learning-curves": "Interquartile means over seeds, with 95% bootstrap intervals. "
     f"The training return is the mean of a run's last {summaries.SMOOTHING} episodes, exploration included. "
     "A run that has stopped keeps its last value.",
-    "steps-to-solve": "When each seed's greedy evaluation first reached the target. Unsolved and failed seeds stay in the count.",
+    "steps-to-solve": "When each seed's greedy evaluation first reached the target. "
+    "Unsolved and failed seeds stay in the count.",
     "comparisons": "The chance that a random seed of the variant beats a random seed of the other. Ties count half.",
     "noise": "Each returned agent, played again on each device in Qiskit Aer.",
-    "cost": "Medians over seeds. Circuit evaluations are what the run would take on hardware, with parameter-shift gradients.",
+    "cost": "Medians over seeds. Circuit evaluations are what the run would take on hardware, "
+    "with parameter-shift gradients.",
     "failures": "Running the study again retries these.",
 }
 
@@ -108,7 +110,9 @@ def write_report(results: Results, leading: Sequence[Section] = ()) -> Path:
         write_text(out / name, text)
     # An earlier report may have had sections that no longer apply.
     written = {*texts, *(f"{name}.{suffix}" for name in images for suffix in ("png", "pdf"))}
-    for name in {f"{stem}.{suffix}" for stem in [*_NOTES, *tidy] for suffix in ("csv", "md", "tex", "png", "pdf")} - written:
+    for name in {
+        f"{stem}.{suffix}" for stem in [*_NOTES, *tidy] for suffix in ("csv", "md", "tex", "png", "pdf")
+    } - written:
         (out / name).unlink(missing_ok=True)
     return out / "index.html"
 
@@ -121,7 +125,12 @@ def _sections(results: Results, tidy: dict[str, pd.DataFrame]) -> list[Section]:
         sections.append(Section(name, title, _NOTES[name], table, figure))
 
     finished = summary["return"].notna().any()
-    add("summary", "Summary", readable(summary, SUMMARY_HEADINGS), figures.final_scores(summary, tasks) if finished else None)
+    add(
+        "summary",
+        "Summary",
+        readable(summary, SUMMARY_HEADINGS),
+        figures.final_scores(summary, tasks) if finished else None,
+    )
     if len(tidy["curves"]):
         add("learning-curves", "Learning curves", figure=figures.learning_curves(tidy["curves"], tasks))
     if finished and summary["ever_solved"].notna().any():

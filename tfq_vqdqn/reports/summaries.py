@@ -31,7 +31,7 @@ def summary(results: Results) -> pd.DataFrame:
     for name, config in results.configs.items():
         runs = results.of(name)
         done = runs[runs["status"] == "finished"]
-        has_target, tracked = config.target is not None, config.evaluation and config.evaluation.target is not None
+        has_target, tracked = (config.target is not None, config.evaluation and config.evaluation.target is not None)
         rows.append(
             {
                 "variant": name,
@@ -48,7 +48,10 @@ def summary(results: Results) -> pd.DataFrame:
                     column: median_with_unsolved(runs[column].to_numpy()) if tracked else np.nan
                     for column in ("steps_to_solve", "episodes_to_solve")
                 },
-                **{column: done[column].median() for column in ("evaluation_steps", "circuit_evaluations", "fit_seconds")},
+                **{
+                    column: done[column].median()
+                    for column in ("evaluation_steps", "circuit_evaluations", "fit_seconds")
+                },
             }
         )
     return pd.DataFrame(rows)
@@ -62,10 +65,19 @@ def comparisons(results: Results) -> pd.DataFrame:
         returns = {name: own["mean_return"].fillna(-np.inf).to_numpy() for name, own in runs.items()}
         speeds = {name: -own["steps_to_solve"].fillna(np.inf).to_numpy() for name, own in runs.items()}
         for first, second in list(combinations(runs, 2))[: None if len(runs) <= MOST_COMPARED else len(runs) - 1]:
-            timed = all(getattr(results.configs[name].evaluation, "target", None) is not None for name in (first, second))
+            timed = all(
+                getattr(results.configs[name].evaluation, "target", None) is not None for name in (first, second)
+            )
             sooner = chance_of_beating(speeds[first], speeds[second]) if timed else Estimate(np.nan, np.nan, np.nan)
             higher = chance_of_beating(returns[first], returns[second])
-            rows.append({"variant": first, "against": second, **_columns("higher_return", higher), **_columns("solves_sooner", sooner)})
+            rows.append(
+                {
+                    "variant": first,
+                    "against": second,
+                    **_columns("higher_return", higher),
+                    **_columns("solves_sooner", sooner),
+                }
+            )
     return pd.DataFrame(rows)
 
 
@@ -101,14 +113,21 @@ def curves(results: Results) -> pd.DataFrame:
             sampled: dict[str, list[np.ndarray]] = {"training": [], "greedy": []}
             for place in runs[runs["status"] == "finished"]["folder"]:
                 episodes = read_episodes(results.folder / place).set_index("steps")
-                series = {"training": episodes["return"][episodes["finished"] == 1].rolling(SMOOTHING, min_periods=1).mean(), "greedy": episodes.get("greedy_return")}
+                series = {
+                    "training": episodes["return"][episodes["finished"] == 1].rolling(SMOOTHING, min_periods=1).mean(),
+                    "greedy": episodes.get("greedy_return"),
+                }
                 for kind, values in series.items():
                     if values is not None and values.count():
                         sampled[kind].append(values.dropna().reindex(grid, method="ffill").to_numpy())
             for kind, rows in sampled.items():
                 if rows and (started := ~np.isnan(rows).any(0)).any():
                     estimate = bootstrapped_iqm(np.array(rows)[:, started])
-                    frames.append(pd.DataFrame({"variant": name, "kind": kind, "steps": grid[started], **_columns("return", estimate)}))
+                    frames.append(
+                        pd.DataFrame(
+                            {"variant": name, "kind": kind, "steps": grid[started], **_columns("return", estimate)}
+                        )
+                    )
     return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
 
 

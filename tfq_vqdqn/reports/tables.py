@@ -48,7 +48,9 @@ def number(value: Any) -> str:
         return value
     if not math.isfinite(value):
         return "unsolved" if value > 0 else ""
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}" if abs(value) >= 100 else f"{round(value, 4) + 0:.3g}"
+    return (
+        f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}" if abs(value) >= 100 else f"{round(value, 4) + 0:.3g}"
+    )
 
 
 def as_markdown(table: pd.DataFrame) -> str:
@@ -63,8 +65,10 @@ def as_latex(table: pd.DataFrame) -> str:
     """Needs the booktabs package."""
 
     def line(cells: Any) -> str:
-        return " & ".join(" ".join(cell.split()).translate(str.maketrans(_LATEX)) for cell in cells) + r" \\"  # type: ignore[arg-type]
+        return " & ".join(" ".join(cell.split()).translate(str.maketrans(_LATEX)) for cell in cells) + r" \\"
 
     start = r"\begin{tabular}{l" + "r" * (len(table.columns) - 1) + "}"
     body = map(line, table.to_numpy())
-    return "\n".join([start, r"\toprule", line(table.columns), r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""])
+    return "\n".join(
+        [start, r"\toprule", line(table.columns), r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""]
+    )

@@ -175,7 +175,9 @@ class DensityMatrix(Struct):
         size = 4**qubits
         offsets: list[int] = []
         matrices: list[float] = []
-        operations, settings, angles, tape = [], [], [], 0
+        operations: list[tuple[int, ...]] = []
+        angles: list[tuple[float, ...]] = []
+        settings, tape = [], 0
 
         def store(table: list[Any], entries: Any) -> int:
             table.extend(np.ravel(entries))

@@ -93,7 +93,7 @@ def nearest_whole(typing: Any, value: Any) -> Any:
 @intrinsic
 def splat(typing: Any, scalar: Any) -> Any:
     """The scalar in every lane."""
-    return vector_type(scalar), lambda context, builder, _, values: _as_vector(context, builder, *values, scalar)
+    return vector_type(scalar), lambda context, builder, _, values: _as_vector(context, builder, values[0], scalar)
 
 
 @intrinsic

@@ -9,7 +9,7 @@ import operator
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numba
 import numpy as np
@@ -64,6 +64,11 @@ def record(*names: str) -> np.dtype:
     return np.dtype([(name, np.int64) for name in names])
 
 
+def specialised(entry: Any, *example: Any) -> Any:
+    """An entry kernel for arguments of exactly these types, which it then no longer spends a microsecond checking."""
+    return entry.compile(tuple(numba.typeof(argument) for argument in example))
+
+
 def dispatch(name: str) -> Any:
     """For kernels: a function that calls the kernel `name` of its first argument's Struct class."""
 
@@ -102,8 +107,9 @@ class Struct:
             else:
                 self._words[slot] = value._address if isinstance(value, Struct) else value
 
-    def __getattr__(self, name: str) -> Any:
-        raise AttributeError(f"{type(self).__name__} has no field {name!r}")
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
 
     def __reduce__(self) -> Any:
         raise TypeError("a Struct holds addresses and cannot be copied: save the agent and load it instead")

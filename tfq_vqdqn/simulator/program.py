@@ -22,9 +22,7 @@ _LOOKAHEAD = 6
 
 
 # `pairs` lists a tile's amplitudes with Z = +1; X is positive on them up to `negative_from`.
-GATE = record(
-    "rotations_from", "rotations_to", "pairs_from", "negative_from", "pairs_to", "flip", "x_signs", "z_signs"
-)
+GATE = record("rotations_from", "rotations_to", "pairs_from", "negative_from", "pairs_to", "flip", "x_signs", "z_signs")
 # A tile holds the amplitudes at base ^ offset; both lists lie in `indices`.
 SWEEP = record("gates_from", "gates_to", "offsets_from", "bases_from", "bases_to")
 TERM = np.dtype([*record("output", "flip", "signs", "imaginary").descr, ("coefficient", np.float32)], align=True)
@@ -49,7 +47,8 @@ def lower(circuit: VariationalCircuit, tile_bits: int = TILE_BITS) -> Program:
     fused, readouts = fuse(circuit.steps, circuit.terms, len(circuit.qubits))
     space = Span()
     rotations: list[tuple[str, int]] = []
-    gates, sweeps = [], []
+    gates: list[tuple[int, ...]] = []
+    sweeps: list[tuple[int, ...]] = []
     pairs: list[int] = []
     indices: list[int] = []
     groups = _schedule(fused, tile_bits, _LOOKAHEAD * len(circuit.qubits))

@@ -27,7 +27,10 @@ def binomial(state: Pointer, trials: int, chance: float) -> int:
     below = above = math.exp(ways + low * math.log(chance) + (trials - low) * math.log1p(-chance))
     odds, drawn, rest = chance / (1 - chance), low, uniform(state) - below
     while rest > 0 and below + above > 1e-18:
-        next_below, next_above = below * low / ((trials - low + 1) * odds), above * (trials - high) * odds / (high + 1)
+        next_below, next_above = (
+            below * low / ((trials - low + 1) * odds),
+            above * (trials - high) * odds / (high + 1),
+        )
         if next_below + next_above == 0:
             break
         if next_below > next_above:
