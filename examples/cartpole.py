@@ -6,8 +6,10 @@ import tfq_vqdqn as vq
 
 env = gym.make("CartPole-v1")
 model = vq.QNetwork.for_env(env, layers=5, init_spread=0.3, seed=0)
-exploration = vq.ExponentialEpsilon(decay=0.9995, end=0.05, per="step")
-agent = vq.DQN(model, batch_size=64, target_update=10, n_step=3, double=True, exploration=exploration, seed=0)
+exploration = vq.ExponentialEpsilon(decay=0.999, end=0.05, per="step")
+agent = vq.DQN(
+    model, gamma=0.98, batch_size=64, target_update=100, n_step=5, double=True, exploration=exploration, seed=0
+)
 rates = {"output_scale": 0.1, "bias": 0.1}
 agent.compile(vq.keras.optimizers.Adam(0.01), engine="fused", learning_rates=rates)
 

@@ -131,7 +131,7 @@ def test_greedy_evaluation_keeps_the_best_and_stops_when_solved():
 
     assert run() == (1, 6, None, 6)
     assert run(target=4, window=2, stop=True) == (4, 5, (40, 5), 5)
-    assert run(target=4, confirm=1, stop=True) == (2, 3, (24, 3), 5)
+    assert run(target=5.5, confirm=1) == (0, 6, None, 7)  # the first 1 is confirmed as 5, which nothing beats
 
 
 def test_everything_ends_without_a_step_limit():

@@ -86,7 +86,7 @@ class GreedyEvaluation(keras.callbacks.Callback):
     def _evaluate(self, episodes_so_far: int) -> None:
         options = self.options
         score = self._play(options.episodes, "evaluation")
-        if options.confirm and reaches(score, options.target):
+        if options.confirm and (reaches(score, options.target) or score >= self.best_return):
             score = self._play(options.confirm, "confirmation")
         self._latest = score
         self.records.append((self.model.steps, episodes_so_far, score))

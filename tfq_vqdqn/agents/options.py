@@ -85,7 +85,8 @@ class EvaluationOptions(Settings):
         episodes: Greedy episodes in one evaluation.
         target: The mean return that counts as solved.
         window: How many successive evaluations must average the target.
-        confirm: Further episodes to play when an evaluation reaches the target. They must reach it too.
+        confirm: Further episodes to play when an evaluation reaches the target or the best so far. Their mean
+            replaces its own, so that luck picks no weights.
         stop: Whether to end training once solved.
         keep_best: Whether to end with the best weights in place of the last.
     """
@@ -101,6 +102,6 @@ class EvaluationOptions(Settings):
 
     @model_validator(mode="after")
     def _has_needed_target(self) -> Self:
-        if self.target is None and (self.stop or self.confirm or self.window > 1):
-            raise ValueError("stop, confirm and window need a target")
+        if self.target is None and (self.stop or self.window > 1):
+            raise ValueError("stop and window need a target")
         return self

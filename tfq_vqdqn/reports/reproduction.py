@@ -35,7 +35,9 @@ def reproduce(out: Path, seeds: int | None = None, quick: bool = False, **option
         variants[f"{task}: {_PAPER}"] = {"preset": f"paper-{task}"}
         for method, settings in methods.items():
             family, _, channels = task.partition("-")
-            changes = {**settings["radio"], "env.options.channels": int(channels)} if family == "radio" else settings["lake"]
+            changes = (
+                {**settings["radio"], "env.options.channels": int(channels)} if family == "radio" else settings["lake"]
+            )
             variants[f"{task}: {method}"] = {"preset": task, **changes}
     # Each evaluation under noise is a run of Aer, so the paper's agent is only tested at the end.
     variants[f"{_NOISY}: {_PAPER}"] = {"preset": "paper-radio-2", "device": "valencia", "evaluation": False}
