@@ -19,6 +19,10 @@ env = gym.wrappers.TransformAction(gym.make("CartPole-v1"), lambda action: actio
 model = vq.QNetwork.for_env(env, qubits=qubits, layers=layers, readouts=[f"Z{{k}}" for k in range(qubits)], seed=0)
 agent = vq.DQN(model, batch_size=16, exploration=vq.ConstantEpsilon(epsilon=1), seed=0)
 resident = lambda: int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize() / 1e6
+if {loaded}:
+    small = vq.DQN(vq.QNetwork.for_env(env, qubits=4, layers=1), batch_size=2)
+    small.compile(engine="fused")
+    small.fit(env, steps=3, verbose=0)
 before, start = resident(), time.perf_counter()
 agent.compile(engine="fused")
 agent.fit(env, steps=17, verbose=0)
@@ -28,9 +32,9 @@ print(first, resident() - before, (time.perf_counter() - start) / 3)
 """
 
 
-def fresh_process(qubits, layers):
-    """Seconds to the first update, megabytes added, and seconds for a later update."""
-    code = FRESH_PROCESS.format(qubits=qubits, layers=layers)
+def fresh_process(qubits, layers, loaded=False):
+    """Seconds to the first update, megabytes added, and seconds for a later update. `loaded` starts Numba first."""
+    code = FRESH_PROCESS.format(qubits=qubits, layers=layers, loaded=loaded)
     return list(map(float, subprocess.check_output([sys.executable, "-c", code]).split()))
 
 
@@ -80,10 +84,10 @@ def own_callback():
 
 
 fresh_process(4, 2)  # warms Numba's cache
-print(f"compile and first update in a new process: {fresh_process(5, 3)[0]:.2f} s")
-for layers in (50, 5):
-    _, megabytes, on_all_cores = fresh_process(16, layers)
-    print(f"16 qubits, {layers} layers, batch 16: adds {megabytes:.0f} MB")
+print("compile and first update in a new process: {:.2f} s, adding {:.0f} MB".format(*fresh_process(5, 3)))
+for layers in (100, 5):
+    _, megabytes, on_all_cores = fresh_process(16, layers, loaded=True)
+    print(f"16 qubits, {layers} layers, batch 16: adds {megabytes:.0f} MB more")
 cores = len(os.sched_getaffinity(0))
 use_one_core()
 print(f"16 qubits: {fresh_process(16, 5)[2] / on_all_cores:.2f}× faster on {cores} cores than on one")

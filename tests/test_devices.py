@@ -80,6 +80,14 @@ def test_shots_repeat_by_seed_are_fresh_on_each_call_and_binomial(agent):
     assert first.var() == pytest.approx((1 - exact**2) / 200, rel=0.12)
 
 
+def test_every_visit_gets_fresh_shots():
+    agent = make_agent(env := Scripted(observations=[0], length=2000), model={"layers": 1, "rotations": "y"})
+    agent.set_weights([np.float32([np.pi / 2, 0]), np.ones(2), np.float32([0, -1])])  # Q is (a fair ±1, 0)
+    agent.evaluate(env, 1, vq.Device.ideal(1, seed=0))
+    assert np.mean(env.taken) == pytest.approx(0.5, abs=0.04)
+    assert np.mean(np.diff(env.taken) != 0) == pytest.approx(0.5, abs=0.04)
+
+
 def test_circuits_too_large_for_a_density_matrix_are_sampled_shot_by_shot(agent, monkeypatch):
     exact = agent.predict([5], vq.Device(own_noise_model(), None))
     monkeypatch.setattr(experiment, "_DENSITY_QUBITS_WITH_SHOTS", 2)

@@ -145,6 +145,22 @@ def test_gymnasium_tasks_get_a_model_that_tells_states_apart(name):
     assert agent.predict([env.observation_space.sample() for _ in range(20)]).std(0).min() > 1e-3
 
 
+@pytest.mark.parametrize("name", ["Taxi-v4", "FrozenLake8x8-v1"])
+def test_by_default_every_action_sees_every_bit(name):
+    agent = make_agent(gym.make(name), model={"layers": None})
+    q = agent.predict([0, *(1 << bit for bit in range(agent.encoding.width))])
+    assert np.abs(q[1:] - q[0]).min() > 1e-5
+
+
+def test_text_readouts(lake):
+    read = vq.QNetwork.for_env(lake, readouts=["-Z0", "z1*X2 + .5 Y3", "Z0 - 2 Z1", "Z3"]).observables
+    assert read[:3] == [
+        cirq.PauliSum.wrap(-cirq.Z(GRID[0])),
+        cirq.Z(GRID[1]) * cirq.X(GRID[2]) + 0.5 * cirq.Y(GRID[3]),
+        cirq.Z(GRID[0]) - 2 * cirq.Z(GRID[1]),
+    ]
+
+
 def test_actions_may_outnumber_qubits():
     env = Scripted(spaces.Discrete(4), actions=spaces.Discrete(9))
     model = vq.QNetwork.for_env(env, qubits=2)

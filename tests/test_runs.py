@@ -123,7 +123,7 @@ def test_files_stored_in_format_1_still_open(name, tmp_path):
     expected = json.loads((stored / "expected.json").read_text())[name]
     agent = vq.load(stored / expected["path"])
     np.testing.assert_allclose(agent.predict(expected["observations"]), expected["q"], atol=1e-5)
-    agent.fit(gym.make(expected["env"]), steps=10, verbose=0)
+    agent.fit(gym.make(**expected["env"]), steps=10, verbose=0)
     np.testing.assert_allclose(agent.predict(expected["observations"]), expected["q_after_10_steps"], atol=1e-2)
 
 

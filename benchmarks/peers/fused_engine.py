@@ -11,7 +11,7 @@ w = workload()
 env = gym.Env()
 env.action_space = gym.spaces.Discrete(w.actions)
 env.observation_space = gym.spaces.MultiBinary(w.n) if w.paper else gym.spaces.Box(-1, 1, (w.n,))
-options = {"output_scale": False} if w.paper else {"rescale": "none", "bias": False}
+options = {"output_scale": False, "entanglement": "chain"} if w.paper else {"rescale": "none", "bias": False}
 model = vq.QNetwork.for_env(env, qubits=w.n, layers=w.layers, **options)
 agent = vq.DQN(model)
 

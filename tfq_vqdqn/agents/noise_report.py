@@ -1,6 +1,7 @@
 """Plays on a device, and describes what its noise does to the agent's choices."""
 
 import math
+from collections import Counter, defaultdict
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -107,12 +108,20 @@ def device_policy(agent: "DQN", player: Engine, device: "Device") -> Policy:
     encoding, encode = agent.encoding, agent.encoder()
     assert encoding
     visited: dict[bytes, np.ndarray] = {}
+    visits: Counter[bytes] = Counter()
+    ahead: defaultdict[bytes, list[int]] = defaultdict(list)
 
     def choose(observation: Any) -> int:
         state = encode(observation)
-        if len(visited) < MAX_REPORTED_STATES and state.tobytes() not in visited:
-            visited[state.tobytes()] = encoding.layout.rows([observation])[0]
-        return player.best_action(state)
+        if (key := state.tobytes()) not in visited and len(visited) < MAX_REPORTED_STATES:
+            visited[key] = encoding.layout.rows([observation])[0]
+        if not (device.simulated and encoding.layout.finite):
+            return player.best_action(state)
+        # One call draws the shots of a state's next visits too, as many as it has had so far.
+        if not ahead[key]:
+            ahead[key] = player.q_values(np.tile(state, (1 + visits[key], 1))).argmax(1).tolist()
+        visits[key] += 1
+        return ahead[key].pop()
 
     def report() -> NoiseReport:
         listable = device.simulated and 0 < encoding.layout.state_count <= MAX_REPORTED_STATES

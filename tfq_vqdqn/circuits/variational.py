@@ -82,6 +82,8 @@ class VariationalCircuit:
         symbols = cirq.parameter_names(self.body)
         if missing := sorted(set(self.inputs) - symbols):
             raise ValueError(f"the input symbols {missing} are not in the circuit")
+        if min(self.inputs.values(), default=0) < 0:
+            raise ValueError(f"inputs count features from 0, got {self.inputs}")
         if input_scale and not self.inputs:
             raise ValueError("input_scale needs input symbols: basis encoding has no angles to scale")
         self.symbols = sorted(symbols - set(self.inputs), key=_natural_order)

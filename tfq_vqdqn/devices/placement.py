@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from functools import lru_cache
 
-from qiskit import QuantumCircuit, qasm3, transpile
+from qiskit import QuantumCircuit, qasm2, transpile
+from qiskit.circuit import Parameter
 from qiskit.transpiler.exceptions import TranspilerError
 
 from tfq_vqdqn.circuits.qasm import input_names, write_qasm
@@ -34,11 +35,15 @@ def place(circuit: VariationalCircuit, machine: Machine, name: str) -> tuple[lis
     size = len(circuit.qubits)
     if machine.qubits is not None and size > machine.qubits:
         raise ValueError(f"the device {name} is too small: it has {machine.qubits} qubit(s), the circuit needs {size}")
-    names = input_names(ANGLE_PREFIX, len(circuit.symbolic_steps))
+    parameters = [Parameter(name) for name in input_names(ANGLE_PREFIX, len(circuit.symbolic_steps))]
     circuits: list[QuantumCircuit] = []
     layout = None
     for setting in range(len(circuit.settings)):
-        parsed = qasm3.loads(write_qasm(circuit, names, setting, 3, names))
+        # Qiskit reads OpenQASM 2 far faster than 3, but it has no symbols; instruction k is still step k.
+        parsed = qasm2.loads(write_qasm(circuit, ["0.0"] * len(parameters), setting, 2), strict=True)
+        for index, parameter in zip(circuit.symbolic_steps, parameters, strict=True):
+            step = parsed.data[index]
+            parsed.data[index] = step.replace(operation=step.operation.base_class(parameter))
         try:
             placed = transpile(parsed, initial_layout=layout, seed_transpiler=0, **machine.transpile_options())
         except TranspilerError as cause:

@@ -19,7 +19,9 @@ def completed(options: CircuitOptions, env: gym.Env) -> CircuitOptions:
     """The options with every None replaced by a sound choice."""
     actions, layout = len(discrete_actions(env)), Layout.of(env.observation_space)
     bits = Encoding.needed_bits(layout)
-    encoding = options.encoding or ("basis" if layout.finite and bits <= _MOST_BASIS_BITS else "angle")
+    # Several many-valued entries are usually quantities, whose order bits would hide.
+    labels = layout.finite and (layout.width == 1 or bits == layout.width)
+    encoding = options.encoding or ("basis" if labels and bits <= _MOST_BASIS_BITS else "angle")
     angle = encoding == "angle"
     if encoding == "amplitude":
         qubits = bits_for(Encoding(layout, "amplitude").width + 1)
@@ -30,15 +32,16 @@ def completed(options: CircuitOptions, env: gym.Env) -> CircuitOptions:
     check_qubit_count(qubits)
     if options.readouts is not None:
         check_readout_count(len(options.readouts), env)
-    # A bare expectation value cannot reach the returns of most tasks.
-    paper_task = encoding == "basis" and isinstance(env.unwrapped, FrozenLakeEnv | CognitiveRadio)
-    output_scale = not paper_task if options.output_scale is None else options.output_scale
+    # The paper's circuit suits only its own tasks: a bare expectation value cannot reach most returns, and through
+    # a short chain the first readouts never see the last qubits.
+    paper_task = isinstance(env.unwrapped, FrozenLakeEnv | CognitiveRadio) and qubits <= actions + 1 and not angle
+    output_scale = not (paper_task and encoding == "basis") if options.output_scale is None else options.output_scale
     defaults = {
         "encoding": encoding,
-        "layers": 5 if angle else 2,
+        "layers": 2 if paper_task else 5,
         "qubits": qubits,
         "rotations": "yz" if angle else "zyz",
-        "entanglement": "ring" if angle else "chain",
+        "entanglement": "chain" if paper_task else "ring",
         "entangler": "cz" if angle else "cnot",
         "readouts": options.readouts or default_readouts(qubits, actions, paired=angle),
         "output_scale": output_scale,

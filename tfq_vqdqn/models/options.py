@@ -12,11 +12,11 @@ class CircuitOptions(Settings):
     """The options of `QNetwork.for_env`. Those left as None follow from the environment.
 
     Attributes:
-        encoding: "basis" for discrete observations of up to 12 bits, else "angle"; or "amplitude".
-        layers: 2, as in the paper; 5 under angle encoding, as in TensorFlow Quantum's tutorial.
+        encoding: "basis" for a Discrete or MultiBinary space of up to 12 bits, else "angle"; or "amplitude".
+        layers: The paper's 2 on its own two tasks; else 5, as in TensorFlow Quantum's tutorial.
         qubits: Enough for the observation, and one for each action if there are at most 8.
         rotations: Each qubit's trainable rotations in a layer: "zyz" (Rot); "yz" under angle encoding.
-        entanglement: "chain"; "ring" under angle encoding; or "full".
+        entanglement: "chain" on the paper's tasks, else "ring"; or "full".
         entangler: "cnot"; "cz" under angle encoding.
         readouts: A Pauli sum for each action, such as "Z0 Z1 + 0.1 X2". By default, Z on qubit a for action a.
         bias: Whether to add a trainable bias to each Q-value.

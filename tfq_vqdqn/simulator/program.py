@@ -5,6 +5,7 @@ as one amplitude and doubles only when a gate needs it to, and qubits outside th
 Gates are grouped into sweeps that mix only a cache-sized tile of amplitudes at a time.
 """
 
+from array import array
 from collections import deque
 from dataclasses import dataclass
 from functools import lru_cache
@@ -49,8 +50,7 @@ def lower(circuit: VariationalCircuit, tile_bits: int = TILE_BITS) -> Program:
     rotations: list[tuple[str, int]] = []
     gates: list[tuple[int, ...]] = []
     sweeps: list[tuple[int, ...]] = []
-    pairs: list[int] = []
-    indices: list[int] = []
+    pairs, indices = array("H"), array("i")
     groups = _schedule(fused, tile_bits, _LOOKAHEAD * len(circuit.qubits))
     whole = Span(gate.x.x for group in groups for gate in group)
     for group in groups:
@@ -62,7 +62,7 @@ def lower(circuit: VariationalCircuit, tile_bits: int = TILE_BITS) -> Program:
         ordered = Span([*(whole.express(gate.x).x for gate in group), *units]).basis
         tile, across = Span(ordered[:tile_size]), ordered[tile_size:]
         start = len(indices)
-        indices += [*_combinations(tile.basis), *_combinations(across)]
+        indices.extend([*_combinations(tile.basis), *_combinations(across)])
         sweeps.append((len(gates), len(gates) + len(group), start, start + 2**tile_size, len(indices)))
 
         reached = 0 if first else tile_size
@@ -74,7 +74,7 @@ def lower(circuit: VariationalCircuit, tile_bits: int = TILE_BITS) -> Program:
             middle = len(pairs) + len(positive)
             rotation_range = len(rotations), len(rotations) + len(gate.rotations)
             gates.append((*rotation_range, len(pairs), middle, middle + len(negative), 2 * local_x.x, x.z, z.z))
-            pairs += [*positive, *negative]
+            pairs.extend(positive + negative)
             rotations += gate.rotations
 
     terms = []
