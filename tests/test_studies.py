@@ -156,7 +156,7 @@ def test_statistics_by_hand():
 def test_reproduce_quick(tmp_path):
     result = vqdqn("reproduce", "--quick", "--out", tmp_path)
     assert result.returncode == 0, result.stderr
-    assert "too short to tell" in result.stdout
+    assert "too short to tell" in result.stdout and "nan" not in result.stdout
     counts = pd.read_csv(tmp_path / "report/summary.csv").set_index("variant")["parameters"]
     on_three_channels = counts[counts.index.str.startswith("radio-3")]
     assert sorted(on_three_channels) == [21, 21, 24, 27, 27, 27, 30]

@@ -15,7 +15,7 @@ from tfq_vqdqn.reports.summaries import summary
 from tfq_vqdqn.reports.tables import number
 
 SEEDS = 20
-_RELIABLE, _SOMETIMES = 0.9, 0.5
+_RELIABLE, _NEAR = 0.9, 0.95
 _PAPER, _TUNED = "the paper's settings", "VQ-DQN, basis encoding"
 _NOISY = "radio-2 on Valencia"
 
@@ -40,7 +40,12 @@ def reproduce(out: Path, seeds: int | None = None, quick: bool = False, **option
             )
             variants[f"{task}: {method}"] = {"preset": task, **changes}
     # Each evaluation under noise is a run of Aer, so the paper's agent is only tested at the end.
-    variants[f"{_NOISY}: {_PAPER}"] = {"preset": "paper-radio-2", "device": "valencia", "evaluation": False}
+    variants[f"{_NOISY}: {_PAPER}"] = {
+        "preset": "paper-radio-2",
+        "device": "valencia",
+        "evaluation": False,
+        "test.target": 100,
+    }
     variants[f"{_NOISY}: {_TUNED}"] = {"preset": "radio-2", "device": "valencia", "evaluation.confirm": 5}
     title = "A quick check of the reproduction, not a result" if quick else "The paper's results, run again"
     shortened = {"train.episodes": 2, "test.episodes": 1} if quick else {}
@@ -54,7 +59,7 @@ def reproduce(out: Path, seeds: int | None = None, quick: bool = False, **option
 
     results = read_results(out)
     table = summary(results).set_index("variant")
-    verdicts = _verdicts(table, [*tasks, _NOISY], quick)
+    verdicts = _verdicts(results, table, [*tasks, _NOISY], quick)
     sections = [
         Section(
             "verdicts",
@@ -62,7 +67,7 @@ def reproduce(out: Path, seeds: int | None = None, quick: bool = False, **option
             "Seeds whose returned agent plays greedily to the best possible return. The paper's settings return the "
             "last weights; the tuned ones keep the best, and the lake's has a third layer. A result reproduces if at "
             f"least {_RELIABLE:.0%} of seeds do so with the paper's settings, "
-            f"and partly if at least {_SOMETIMES:.0%} do.",
+            f"and nearly if their return is at least {_NEAR:.0%} of the best, as the authors' own radio agent's is.",
             verdicts,
         ),
         Section(
@@ -84,16 +89,15 @@ def _score(row: pd.Series) -> str:
     return f"{row['solved']:.0f} of {row['seeds']}"
 
 
-def _verdicts(table: pd.DataFrame, tasks: Sequence[str], quick: bool) -> pd.DataFrame:
+def _verdicts(results: Results, table: pd.DataFrame, tasks: Sequence[str], quick: bool) -> pd.DataFrame:
     rows = []
     for task in tasks:
         paper, tuned = table.loc[f"{task}: {_PAPER}"], table.loc[f"{task}: {_TUNED}"]
         share = paper["solve_rate"]
-        verdict = (
-            "reproduces" if share >= _RELIABLE else "partly reproduces" if share >= _SOMETIMES else "does not reproduce"
-        )
+        near = paper["return"] >= _NEAR * results.configs[f"{task}: {_PAPER}"].target
+        verdict = "reproduces" if share >= _RELIABLE else "nearly reproduces" if near else "does not reproduce"
         if share < _RELIABLE <= tuned["solve_rate"]:
-            verdict += "; works when tuned"
+            verdict += "; reliable when tuned"
         rows.append(
             [task, _score(paper), number(paper["return"]), _score(tuned), "too short to tell" if quick else verdict]
         )
