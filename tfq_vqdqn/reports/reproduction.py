@@ -94,7 +94,7 @@ def _verdicts(results: Results, table: pd.DataFrame, tasks: Sequence[str], quick
     for task in tasks:
         paper, tuned = table.loc[f"{task}: {_PAPER}"], table.loc[f"{task}: {_TUNED}"]
         share = paper["solve_rate"]
-        near = paper["return"] >= _NEAR * results.configs[f"{task}: {_PAPER}"].target
+        near = paper["return"] >= _NEAR * (results.configs[f"{task}: {_PAPER}"].target or 0)
         verdict = "reproduces" if share >= _RELIABLE else "nearly reproduces" if near else "does not reproduce"
         if share < _RELIABLE <= tuned["solve_rate"]:
             verdict += "; reliable when tuned"
