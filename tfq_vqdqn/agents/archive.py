@@ -20,7 +20,7 @@ _HEADER, _ARRAYS, _KERAS_CONFIG = "agent.json", "agent.npz", "config.json"
 
 # Keras imports any module, and calls any function, that a config names. Only these may appear.
 _SAFE_MODULES = re.compile(
-    r"keras(\.(layers|initializers|regularizers|constraints|activations|losses|src\.engine\.functional"
+    r"keras(\.(layers|initializers|regularizers|constraints|activations|losses"
     r"|optimizers(\.(legacy|schedules|experimental))?))?"
 )
 _SAFE_OPERATIONS = re.compile(
@@ -28,7 +28,11 @@ _SAFE_OPERATIONS = re.compile(
     r"|one_hot|identity|transpose|(compat\.v1\.)?(gather|shape|squeeze|transpose)"
 )
 _PLAIN_VALUES = {f"__{kind}__" for kind in ("tuple", "slice", "ellipsis", "bytes", "numpy", "tensor", "keras_tensor")}
-_OPERATIONS_MODULE, _OPERATIONS = "tf_keras.src.layers.core.tf_op_layer", ("TFOpLambda", "SlicingOpLambda")
+_OPERATIONS = "TFOpLambda", "SlicingOpLambda"
+_SAFE_INTERNALS = {
+    "tf_keras.src.engine.functional.Functional",
+    *(f"tf_keras.src.layers.core.tf_op_layer.{name}" for name in _OPERATIONS),
+}
 
 
 @dataclass
@@ -100,7 +104,7 @@ def _refuse_code(entry: dict[str, Any]) -> dict[str, Any]:
 
 def _refuse_unknown(entry: dict[str, Any]) -> dict[str, Any]:
     name = _refuse_code(entry).get("class_name")
-    if name is None or name in _PLAIN_VALUES or (entry.get("module") == _OPERATIONS_MODULE and name in _OPERATIONS):
+    if name is None or name in _PLAIN_VALUES or f"{entry.get('module')}.{name}" in _SAFE_INTERNALS:
         return entry
     if name == "__typespec__":  # Keras would look up its `spec_name` unchecked
         raise ValueError("it names a TensorFlow type spec, which an agent file cannot hold")
