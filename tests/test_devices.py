@@ -114,6 +114,10 @@ def test_dead_gates_are_avoided(lake, name):
     assert max(snapshot(name).target["cx"][pair].error for pair in pairs) < 0.5
 
 
+def test_a_device_with_two_kinds_of_coupling_works(agent):
+    assert 0.001 < np.abs(agent.predict([5], vq.Device("cairo", None)) - agent.predict([5])).max() < 0.5
+
+
 def test_a_noise_model_that_would_add_no_noise_is_refused(agent):
     model = NoiseModel()
     model.add_all_qubit_quantum_error(depolarizing_error(0.1, 3), "ccx")

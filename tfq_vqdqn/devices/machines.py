@@ -117,6 +117,9 @@ def _without_dead_gates(target: Target) -> Target:
         for qubits, properties in target[name].items()
         if name != "reset" and properties and (properties.error or 0) >= _DEAD_ERROR
     }
+    # Qiskit cannot orient gates where some couplings have CNOT and others ECR, so only the commonest is used.
+    paired = [name for name in sorted(gates) if target.operation_from_name(name).num_qubits == 2]
+    gates = [name for name in gates if name not in paired or name == max(paired, key=lambda name: len(target[name]))]
     dead_qubits = {qubits[0] for qubits in dead if len(qubits) == 1}
     alive = Target(num_qubits=target.num_qubits, dt=target.dt, qubit_properties=target.qubit_properties)
     for name in sorted(gates):
