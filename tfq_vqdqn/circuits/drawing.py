@@ -28,7 +28,8 @@ def draw_circuit(circuit: VariationalCircuit) -> Any:
 
     width, rows = min(max(free), _COLUMNS_IN_A_ROW), -(-max(free) // _COLUMNS_IN_A_ROW)
     height = rows * (wires + 1)
-    figure = Figure(figsize=(0.9 * (width + 1), 0.45 * height))
+    longest = max(len(_label(operation, line)) for operation, lines, _ in placed for line in range(len(lines)))
+    figure = Figure(figsize=(max(0.9, 0.25 + 0.07 * longest) * (width + 1), 0.45 * height))
     axes = figure.add_axes((0, 0, 1, 1), xlim=(-1.3, width - 0.3), ylim=(height - 1, -1))
     axes.axis("off")
     for top in range(0, height, wires + 1):
@@ -41,14 +42,22 @@ def draw_circuit(circuit: VariationalCircuit) -> Any:
         axes.plot([x] * len(heights), heights, color="black", linewidth=1)
         symbols = cirq.parameter_names(operation)
         colour = "#cfe3f5" if symbols & set(circuit.symbols) else "#fde0bd" if symbols else "white"
-        for label, y in zip(cirq.circuit_diagram_info(operation).wire_symbols, heights, strict=True):
-            exponent = cirq.circuit_diagram_info(operation).exponent
-            if label == "@" and (exponent == 1 or y != heights[-1]):
+        for line, y in enumerate(heights):
+            label = _label(operation, line)
+            if label == "@":
                 axes.plot(x, y, "ko", markersize=6)
             elif operation.gate == cirq.CNOT:
                 axes.plot(x, y, "ko", x, y, "k+", markersize=11, markerfacecolor="white")
             else:
-                text = label.replace("pi*", "π·").replace("@", "Z") + ("" if exponent == 1 else f"^{exponent}")
                 box = {"facecolor": colour, "edgecolor": "0.3", "boxstyle": "round,pad=0.3"}
-                axes.text(x, y, text, ha="center", va="center", fontsize=8, bbox=box, parse_math=False)
+                axes.text(x, y, label, ha="center", va="center", fontsize=8, bbox=box, parse_math=False)
     return figure
+
+
+def _label(operation: cirq.Operation, line: int) -> str:
+    """The text on one of the gate's wires; "@" is a control."""
+    info = cirq.circuit_diagram_info(operation)
+    label = str(info.wire_symbols[line]).replace("pi*", "π·")
+    if info.exponent == 1 or (label == "@" and line < len(operation.qubits) - 1):
+        return label
+    return f"{label.replace('@', 'Z')}^{info.exponent}"

@@ -73,7 +73,8 @@ def reproduce(out: Path, seeds: int | None = None, quick: bool = False, **option
         Section(
             "methods",
             "The six methods",
-            "Parameters are counted from the trained models, and every method is tuned. On N channels a table has N³ "
+            "Parameters are counted from the trained models. Every method has tuned settings, but for amplitude "
+            "encoding, which borrows those of basis encoding. On N channels a table has N³ "
             "entries, the neural network 2N² + 2N weights and the basis-encoded circuit 7N. "
             "Under amplitude encoding the "
             "circuit's angles grow as log N, but its N biases and the gates that prepare its N² amplitudes do not. The "

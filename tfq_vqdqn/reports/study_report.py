@@ -54,7 +54,7 @@ _NOTES = {
     "episodes to solve are medians over all seeds, in which a seed that never reached the target ranks last.",
     "learning-curves": "Interquartile means over seeds, with 95% bootstrap intervals. "
     f"The training return is the mean of a run's last {summaries.SMOOTHING} episodes, exploration included. "
-    "A run that has stopped keeps its last value.",
+    "A run that has stopped keeps its last value, and a training curve ends where half of its runs have stopped.",
     "steps-to-solve": "When each seed's greedy evaluation first reached the target. "
     "Unsolved and failed seeds stay in the count.",
     "comparisons": "The chance that a random seed of the variant beats a random seed of the other. Ties count half.",

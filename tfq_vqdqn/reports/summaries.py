@@ -121,7 +121,9 @@ def curves(results: Results) -> pd.DataFrame:
                     if values is not None and values.count():
                         sampled[kind].append(values.dropna().reindex(grid, method="ffill").to_numpy())
             for kind, rows in sampled.items():
-                if rows and (started := ~np.isnan(rows).any(0)).any():
+                # Carried on, the exploring play of runs that stopped early would look like a failure to learn.
+                shown = grid <= (runs["steps"].median() if kind == "training" else longest)
+                if rows and (started := shown & ~np.isnan(rows).any(0)).any():
                     estimate = bootstrapped_iqm(np.array(rows)[:, started])
                     frames.append(
                         pd.DataFrame(
