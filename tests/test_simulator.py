@@ -140,6 +140,7 @@ def test_small_tiles_and_threads_change_nothing(seed, qubits, tile_bits):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(fused, "lower", lambda circuit: program.lower(circuit, tile_bits))
         patch.setattr(fused, "_THREADED_WORK", 0)
+        assert fused_q(model, []).shape == (0, 3)
         np.testing.assert_allclose(fused_q(model, observations), expected[0], atol=1e-5)
         np.testing.assert_allclose(engine_gradient(model, memory, "fused")[1], expected[1], atol=1e-5)
 

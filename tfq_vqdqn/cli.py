@@ -43,7 +43,7 @@ def train(
     assignments: Assignments = None,
 ) -> None:
     """Train one agent into a run folder."""
-    from tfq_vqdqn.experiments.folder import read_config
+    from tfq_vqdqn.experiments.folder import CONFIG, read_config
     from tfq_vqdqn.experiments.runs import train_config
     from tfq_vqdqn.experiments.sources import load_config
     from tfq_vqdqn.files import slug
@@ -64,7 +64,7 @@ def train(
     try:
         result = train_config(config, out, resume, on_start=announce).result
     except (KeyboardInterrupt, SystemExit):
-        if (out / "config.toml").exists():
+        if (out / CONFIG).exists():
             print(f"Stopped. Go on with: vqdqn train --resume --out {shlex.quote(str(out))}", file=sys.stderr)
         raise
     verdict = (

@@ -58,7 +58,7 @@ class FusedEngine(Engine):
         if not self._holding:
             _read(self._mirrors)
         result = np.empty((len(features), self._worker.actions), np.float32)
-        if self._threads:
+        if self._threads and len(features):
             self._by_blocks(len(features), lambda w, a, b: kernels.q_values(w, features[a:b].ravel(), result[a:b]))
         else:
             kernels.q_values(self._worker, features.ravel(), result)

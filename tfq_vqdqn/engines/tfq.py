@@ -47,7 +47,7 @@ class TFQEngine(Engine):
         double: bool = False,
         device: "Device | None" = None,
     ) -> None:
-        self._model, self._training, self._double, self._device = model, training, double, device
+        self._model, self._training, self._double = model, training, double
         self._features = tf.TensorSpec([None, width], tf.float32)
         self._failures: list[BaseException] = []
         # A built-in network gives equal states equal values, so they can be computed once.

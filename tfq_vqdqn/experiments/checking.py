@@ -46,7 +46,7 @@ def resolved(config: Config) -> Config:
         for options in [*filter(None, [config.device]), *config.test.devices]:
             make_device(options, 0).runner(circuit)
     config = config.replace(model=model)
-    obstacle = fused_obstacle(config, circuit) if config.quantum else None
+    obstacle = fused_obstacle(config, circuit)
     if config.engine == "fused" and obstacle:
         raise ValueError(obstacle)
     return config.replace(engine="tfq") if obstacle else config
