@@ -18,6 +18,7 @@ from tfq_vqdqn.engines import fused
 from tfq_vqdqn.models.backend import tf
 from tfq_vqdqn.simulator import program
 from tfq_vqdqn.simulator.randomness import binomial
+from tfq_vqdqn.simulator.statevector import StateVector
 
 POWERS = (
     "XPowGate YPowGate ZPowGate HPowGate CZPowGate CXPowGate SwapPowGate ISwapPowGate XXPowGate YYPowGate ZZPowGate"
@@ -129,13 +130,13 @@ def test_random_circuits_match_cirq_and_tfq(seed, qubits, gates, batch):
     np.testing.assert_allclose(gradient, expected_gradient, atol=1e-4)
 
 
-@settings(max_examples=25)
-@given(st.integers(0, 2**32), st.integers(3, 7), st.integers(1, 3))
-def test_small_tiles_and_threads_change_nothing(seed, qubits, tile_bits):
+@settings(max_examples=40)
+@given(st.integers(0, 2**32), st.integers(2, 8), st.integers(1, 3), st.sampled_from([1, 2, 5, 9, 19]))
+def test_small_tiles_spread_samples_and_threads_change_nothing(seed, qubits, tile_bits, batch):
     rng = np.random.default_rng(seed)
     model = random_model(rng, qubits, 40)
-    observations = rng.uniform(-1, 1, (19, 2)).astype(np.float32)
-    memory = memory_of(observations, rng.integers(0, 3, 19), rng.normal(size=19))
+    observations = rng.uniform(-1, 1, (batch, 2)).astype(np.float32)
+    memory = memory_of(observations, rng.integers(0, 3, batch), rng.normal(size=batch))
     expected = fused_q(model, observations), engine_gradient(model, memory, "fused")[1]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(fused, "lower", lambda circuit: program.lower(circuit, tile_bits))
@@ -145,17 +146,20 @@ def test_small_tiles_and_threads_change_nothing(seed, qubits, tile_bits):
         np.testing.assert_allclose(engine_gradient(model, memory, "fused")[1], expected[1], atol=1e-5)
 
 
-def test_a_state_larger_than_a_tile_matches_cirq():
+@pytest.mark.parametrize(("copies", "spread"), [(1, True), (8, False)])
+def test_a_state_larger_than_a_tile_matches_cirq(copies, spread):
     rng = np.random.default_rng(5)
     model = random_model(rng, 11, 70)
-    assert program.lower(model.quantum.variational).bits > program.TILE_BITS
-    observation = np.float32([[0.3, -0.6]])
+    lowered = program.lower(model.quantum.variational)
+    assert lowered.bits > program.TILE_BITS
+    assert (copies <= StateVector(lowered).spread_up_to) == spread
+    observation = np.float32([[0.3, -0.6]] * copies)
     gradient = central_differences(lambda weights: cirq_q(model, weights, observation[0])[0] ** 2, weights_of(model))
     np.testing.assert_allclose(
         fused_q(model, observation)[0], cirq_q(model, weights_of(model), observation[0]), atol=1e-5
     )
     np.testing.assert_allclose(
-        engine_gradient(model, memory_of(observation, [0], [0]), "fused")[1], gradient, atol=1e-5
+        engine_gradient(model, memory_of(observation, [0] * copies, [0] * copies), "fused")[1], gradient, atol=1e-5
     )
 
 

@@ -50,8 +50,8 @@ def _load(worker: Worker, lane: int, source: Pointer, start: int) -> None:
 
 
 @kernel
-def _evaluate(worker: Worker, weights: Pointer, q: Pointer) -> None:
-    _forward(worker.simulator, weights, worker.features, worker.values)
+def _evaluate(worker: Worker, weights: Pointer, count: int, q: Pointer) -> None:
+    _forward(worker.simulator, weights, worker.features, count, worker.values)
     for action in range(worker.actions):
         value = worker.values[action]
         if worker.scale_at:
@@ -73,15 +73,15 @@ def _block_gradient(worker: Worker, memory: ReplayMemory, rows: Pointer, count: 
     """Adds the gradient of up to LANES transitions to the worker's, and returns their summed loss."""
     for lane in range(count):
         _load(worker, lane, memory.next_states, rows[lane] * worker.width)
-    _evaluate(worker, worker.target, worker.target_q)
+    _evaluate(worker, worker.target, count, worker.target_q)
     if worker.double:
-        _evaluate(worker, worker.weights, worker.q)
+        _evaluate(worker, worker.weights, count, worker.q)
     for lane in range(count):
         row, best = rows[lane], _best(worker, worker.q if worker.double else worker.target_q, lane)
         value = floats(worker.target_q)[best * LANES + lane]
         floats(worker.goals)[lane] = memory.rewards[row] + memory.discounts[row] * value
         _load(worker, lane, memory.states, row * worker.width)
-    _evaluate(worker, worker.weights, worker.q)
+    _evaluate(worker, worker.weights, count, worker.q)
 
     fill(worker.slopes, worker.actions, 0)
     loss = 0.0
@@ -101,7 +101,7 @@ def _block_gradient(worker: Worker, memory: ReplayMemory, rows: Pointer, count: 
         if worker.scale_at:
             worker.gradients[worker.scale_at + action] += worker.slopes[action] * worker.values[action]
             worker.slopes[action] *= worker.weights[worker.scale_at + action]
-    _backward(worker.simulator, worker.weights, worker.features, worker.slopes, worker.gradients)
+    _backward(worker.simulator, worker.weights, worker.features, count, worker.slopes, worker.gradients)
     return loss * worker.loss_factor
 
 
@@ -146,7 +146,7 @@ def step(worker: Worker, optimizer: FlatOptimizer, loss: float) -> float:
 def best_action(worker: Worker, state: np.ndarray) -> int:
     for k in range(worker.width):
         worker.features[1 + k] = splat(state[k])
-    _evaluate(worker, worker.weights, worker.q)
+    _evaluate(worker, worker.weights, np.int64(1), worker.q)
     return _best(worker, worker.q, 0)
 
 
@@ -157,7 +157,7 @@ def q_values(worker: Worker, features: np.ndarray, result: np.ndarray) -> None:
         count = min(LANES, len(result) - first)
         for lane in range(count):
             _load(worker, lane, features, (first + lane) * worker.width)
-        _evaluate(worker, worker.weights, worker.q)
+        _evaluate(worker, worker.weights, count, worker.q)
         for lane in range(count):
             for action in range(worker.actions):
                 result[first + lane, action] = floats(worker.q)[action * LANES + lane]

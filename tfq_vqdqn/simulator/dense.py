@@ -40,7 +40,7 @@ def _dot(values: Pointer, weights: Pointer, count: int, step: int) -> Vector:
 
 
 @kernel
-def _forward(model: "DenseNetwork", weights: Pointer, features: Pointer, values: Pointer) -> None:
+def _forward(model: "DenseNetwork", weights: Pointer, features: Pointer, samples: int, values: Pointer) -> None:
     source, target = advance(features, 1), model.activations
     for number in range(model.layer_count):
         layer = model.layers[number]
@@ -63,7 +63,9 @@ def _forward(model: "DenseNetwork", weights: Pointer, features: Pointer, values:
 
 
 @kernel
-def _backward(model: "DenseNetwork", weights: Pointer, features: Pointer, slopes: Pointer, gradients: Pointer) -> None:
+def _backward(
+    model: "DenseNetwork", weights: Pointer, features: Pointer, samples: int, slopes: Pointer, gradients: Pointer
+) -> None:
     at = model.unit_count - model.outputs
     for output in range(model.outputs):
         model.slopes[at + output] = slopes[output]

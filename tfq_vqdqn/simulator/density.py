@@ -118,7 +118,7 @@ def _sample(model: "DensityMatrix", outcomes: int) -> None:
 
 
 @kernel
-def _forward(model: "DensityMatrix", weights: Pointer, features: Pointer, values: Pointer) -> None:
+def _forward(model: "DensityMatrix", weights: Pointer, features: Pointer, samples: int, values: Pointer) -> None:
     evaluate_angles(model.angles, weights, features)
     fill(values, model.outputs, 0)
     for number in range(model.setting_count):
@@ -145,7 +145,9 @@ def _forward(model: "DensityMatrix", weights: Pointer, features: Pointer, values
 
 
 @kernel
-def _backward(model: "DensityMatrix", weights: Pointer, features: Pointer, slopes: Pointer, gradients: Pointer) -> None:
+def _backward(
+    model: "DensityMatrix", weights: Pointer, features: Pointer, samples: int, slopes: Pointer, gradients: Pointer
+) -> None:
     for number in range(model.setting_count):
         setting = model.settings[number]
         count, diagonal = setting.outcomes, advance(model.offsets, setting.offsets_at)

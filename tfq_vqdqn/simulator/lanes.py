@@ -12,7 +12,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-LANES = 8
+LANE_BITS = 3
+LANES = 2**LANE_BITS
 VECTOR_DTYPE = np.dtype([("lanes", np.float32, LANES)])
 
 # Annotations for kernels: a vector, and a pointer to a Struct's array.
@@ -100,11 +101,25 @@ def splat(typing: Any, scalar: Any) -> Any:
 def lane_sum(typing: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         (total,) = values
-        for level in range(1, LANES.bit_length()):
+        for level in range(1, LANE_BITS + 1):
             total = builder.fadd(total, _shuffle(builder, total, [lane ^ LANES >> level for lane in range(LANES)]))
         return builder.extract_element(total, _INT(0))
 
     return types.float32(value), generate
+
+
+@intrinsic
+def swap_lanes(typing: Any, value: Any, mask: Any) -> Any:
+    """Lane l takes the value of lane l ^ mask."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        result, mask = values
+        for bit in range(LANE_BITS):
+            wanted = builder.trunc(builder.lshr(mask, mask.type(bit)), ir.IntType(1))
+            result = builder.select(wanted, _shuffle(builder, result, [k ^ 1 << bit for k in range(LANES)]), result)
+        return result
+
+    return vector_type(value, types.int64), generate
 
 
 @intrinsic

@@ -14,6 +14,7 @@ import numpy as np
 
 from tfq_vqdqn.circuits.variational import AngleTable, VariationalCircuit
 from tfq_vqdqn.simulator.frame import FusedGate, Pauli, Span, fuse
+from tfq_vqdqn.simulator.lanes import LANE_BITS
 from tfq_vqdqn.simulator.native import record
 
 # 2**8 amplitudes of 64 bytes, for the state and its adjoint, fill a level-1 cache.
@@ -23,7 +24,11 @@ _LOOKAHEAD = 6
 
 
 # `pairs` lists a tile's amplitudes with Z = +1; X is positive on them up to `negative_from`.
-GATE = record("rotations_from", "rotations_to", "pairs_from", "negative_from", "pairs_to", "flip", "x_signs", "z_signs")
+# The `signs` mark the bits of a tile's base that negate X or Z, and the `lanes` do so for eight successive tiles.
+GATE = record(
+    *("rotations_from", "rotations_to", "pairs_from", "negative_from", "pairs_to", "flip"),
+    *("x_signs", "z_signs", "x_lanes", "z_lanes"),
+)
 # A tile holds the amplitudes at base ^ offset; both lists lie in `indices`.
 SWEEP = record("gates_from", "gates_to", "offsets_from", "bases_from", "bases_to")
 TERM = np.dtype([*record("output", "flip", "signs", "imaginary").descr, ("coefficient", np.float32)], align=True)
@@ -61,7 +66,7 @@ def lower(circuit: VariationalCircuit, tile_bits: int = TILE_BITS) -> Program:
         tile_size = min(tile_bits, len(space))
         ordered = Span([*(whole.express(gate.x).x for gate in group), *units]).basis
         tile, across = Span(ordered[:tile_size]), ordered[tile_size:]
-        start = len(indices)
+        start, lanes = len(indices), Span(across[:LANE_BITS])
         indices.extend([*_combinations(tile.basis), *_combinations(across)])
         sweeps.append((len(gates), len(gates) + len(group), start, start + 2**tile_size, len(indices)))
 
@@ -73,7 +78,8 @@ def lower(circuit: VariationalCircuit, tile_bits: int = TILE_BITS) -> Program:
             positive, negative = _pairs(local_x, local_z, reached)
             middle = len(pairs) + len(positive)
             rotation_range = len(rotations), len(rotations) + len(gate.rotations)
-            gates.append((*rotation_range, len(pairs), middle, middle + len(negative), 2 * local_x.x, x.z, z.z))
+            signs = x.z, z.z, lanes.express(x).z, lanes.express(z).z
+            gates.append((*rotation_range, len(pairs), middle, middle + len(negative), 2 * local_x.x, *signs))
             pairs.extend(positive + negative)
             rotations += gate.rotations
 
