@@ -78,8 +78,8 @@ def lower(circuit: VariationalCircuit, tile_bits: int = TILE_BITS) -> Program:
             positive, negative = _pairs(local_x, local_z, reached)
             middle = len(pairs) + len(positive)
             rotation_range = len(rotations), len(rotations) + len(gate.rotations)
-            signs = x.z, z.z, lanes.express(x).z, lanes.express(z).z
-            gates.append((*rotation_range, len(pairs), middle, middle + len(negative), 2 * local_x.x, *signs))
+            masks = x.z, z.z, lanes.express(x).z, lanes.express(z).z
+            gates.append((*rotation_range, len(pairs), middle, middle + len(negative), 2 * local_x.x, *masks))
             pairs.extend(positive + negative)
             rotations += gate.rotations
 
