@@ -1,7 +1,7 @@
 """Schedules for ε, the chance of a uniformly random action. Each is a function of (steps, episodes) so far."""
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from tfq_vqdqn.settings import Count, Settings, Share, one_of
 
@@ -36,6 +36,7 @@ class LinearEpsilon(Settings):
 class ConstantEpsilon(Settings):
     kind: Literal["constant"] = "constant"
     epsilon: Share = 0.1
+    per: ClassVar[str] = "episode"
 
     def __call__(self, steps: int, episodes: int) -> float:
         return self.epsilon
@@ -45,6 +46,7 @@ class PaperLakeEpsilon(Settings):
     """The paper's rule on the lake: from 1, ε ← ε / (episode / 100 + 1) after each episode, counted from 0."""
 
     kind: Literal["paper-lake"] = "paper-lake"
+    per: ClassVar[str] = "episode"
 
     def __call__(self, steps: int, episodes: int) -> float:
         return min(1.0, math.exp(math.lgamma(100) + episodes * math.log(100) - math.lgamma(100 + episodes)))

@@ -23,6 +23,7 @@ def run_episodes(
     start, limit = episode_starter(env, derive_seed(agent.seed, "episodes")), agent.step_limit(env)
     encode, act, learn, schedule = agent.encoder(), agent.act, agent.learn, agent.options.exploration.__call__
     chance, actions, env_step = agent.random.random, agent.actions, env.step
+    decays_each_step = agent.options.exploration.per == "step"
     before_step, after_step = listeners.before_step, listeners.after_step
 
     episode = agent.episodes
@@ -45,7 +46,8 @@ def run_episodes(
             total += reward
             finished = terminated or truncated or length >= limit
             ended = finished or agent.steps >= last_step or agent.stop_training
-            epsilon = schedule(agent.steps, episode)
+            if decays_each_step:
+                epsilon = schedule(agent.steps, episode)
             explores = chance() < epsilon
             loss = learn(state, action, reward, after, terminated, ended, not (explores or ended))
             if loss is not None:

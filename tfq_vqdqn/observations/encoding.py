@@ -94,7 +94,8 @@ class Encoding:
         low, high = self.layout.bounds
         unbounded = ~np.isfinite(high - low) | (self.rescale == "arctan")
         low, high = np.where(unbounded, -np.pi / 2, low), np.where(unbounded, np.pi / 2, high)
-        return (low + high) / 2, np.pi / np.where(high > low, high - low, 1), unbounded
+        # As one row each, since broadcasting them costs more than the arithmetic on one observation.
+        return (low + high)[None] / 2, np.pi / np.where(high > low, high - low, 1)[None], unbounded[None]
 
     def _rescaled(self, rows: np.ndarray) -> np.ndarray:
         if self.rescale == "none":

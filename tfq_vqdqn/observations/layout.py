@@ -107,7 +107,7 @@ class Layout:
             raise ValueError(
                 f"expected a list of observations, each of {self.width} number(s), got {observations!r:.200}"
             ) from None
-        if not np.isfinite(rows).all():
+        if np.count_nonzero(np.isfinite(rows)) < rows.size:  # for one observation, far quicker than all()
             raise ValueError(f"an observation is NaN or infinite: {rows[~np.isfinite(rows).all(1)][0]}")
         if any(self.discrete):
             low, high = self.bounds
@@ -116,7 +116,7 @@ class Layout:
 
     def refuse(self, rows: np.ndarray, outside: np.ndarray) -> None:
         """Raises for the first entry of `rows` that `outside` marks."""
-        if outside.any():
+        if np.count_nonzero(outside):
             row, column = np.argwhere(outside)[0]
             kind = "a whole number" if self.discrete[column] else "a number"
             raise ValueError(
