@@ -83,7 +83,7 @@ def own_callback():
     return [vq.keras.callbacks.LambdaCallback(on_epoch_end=lambda episode, logs: None)]
 
 
-fresh_process(4, 2)  # warms Numba's cache
+fresh_process(16, 5)  # warms Numba's cache, for threads too
 print("compile and first update in a new process: {:.2f} s, adding {:.0f} MB".format(*fresh_process(5, 3)))
 for layers in (100, 5):
     _, megabytes, on_all_cores = fresh_process(16, layers, loaded=True)
