@@ -5,12 +5,20 @@ import gymnasium as gym
 import tfq_vqdqn as vq
 
 env = gym.make("CartPole-v1")
-model = vq.QNetwork.for_env(env, layers=5, init_spread=0.3, seed=0)
-exploration = vq.ExponentialEpsilon(decay=0.999, end=0.05, per="step")
+model = vq.QNetwork.for_env(env, layers=5, entangler="cnot", init_spread=0.1, seed=0)
+exploration = vq.ExponentialEpsilon(decay=0.999, end=0.15, per="step")
 agent = vq.DQN(
-    model, gamma=0.98, batch_size=64, target_update=100, n_step=5, double=True, exploration=exploration, seed=0
+    model,
+    gamma=0.98,
+    batch_size=64,
+    memory=3000,
+    target_update=30,
+    n_step=5,
+    double=True,
+    exploration=exploration,
+    seed=0,
 )
-rates = {"output_scale": 0.1, "bias": 0.1}
+rates = {"input_scale": 0.003, "output_scale": 0.03, "bias": 0.3}
 agent.compile(vq.keras.optimizers.Adam(0.01), engine="fused", learning_rates=rates)
 
 best = vq.GreedyEvaluation(every=500, per="step", episodes=2, target=495, confirm=30, stop=True)
