@@ -5,10 +5,11 @@ from setuptools import find_packages, setup
 here = Path(__file__).parent
 lines = (here / "requirements.txt").read_text(encoding="utf-8").splitlines()
 dask = ["dask[distributed]>=2025.1"]
+box2d = ["box2d>=2.3.10,<3", "pygame-ce>=2.5,<3"]
 
 setup(
     name="tfq_vqdqn",
-    version="0.1.0",
+    version="0.2.0",
     description="Quantum deep Q-learning with Cirq, TensorFlow Quantum and Qiskit Aer",
     long_description=(here / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
@@ -16,7 +17,11 @@ setup(
     python_requires=">=3.11,<3.13",
     packages=find_packages(include=["tfq_vqdqn*"]),
     package_data={"tfq_vqdqn": ["py.typed", "experiments/presets/*.toml", "reports/*.toml", "reports/templates/*"]},
-    install_requires=[line.partition("#")[0].strip() for line in lines],
-    extras_require={"dask": dask, "dev": [*dask, "pytest", "pytest-xdist", "hypothesis", "ruff", "mypy", "build"]},
+    install_requires=[line.partition("#")[0].strip() for line in lines if not line.startswith("#")],
+    extras_require={
+        "dask": dask,
+        "box2d": box2d,
+        "dev": [*dask, *box2d, "pytest", "pytest-xdist", "hypothesis", "ruff", "mypy", "build"],
+    },
     entry_points={"console_scripts": ["vqdqn = tfq_vqdqn.cli:main"]},
 )

@@ -40,7 +40,7 @@ def central_differences(function, point, step=1e-5):
 def memory_of(features, actions, rewards, discounts=None, next_features=None):
     """A replay memory whose current batch is exactly these transitions."""
     count = len(features)
-    memory = ReplayMemory(count, features.shape[1], count, seed=0)
+    memory = ReplayMemory(count, features.shape[1], 1 + max(actions), count, seed=0)
     discounts = np.zeros(count) if discounts is None else discounts
     for row in zip(
         features, actions, rewards, discounts, features if next_features is None else next_features, strict=True

@@ -16,7 +16,20 @@ def test_train_evaluate_export_report(tmp_path):
     run = "runs/corridor-corridor-seed-0"
 
     evaluated = vqdqn(
-        "evaluate", run, "--device", "Valencia", "--readout", 0.1, "--shots", 64, "--shots", 0, "--json", cwd=tmp_path
+        "evaluate",
+        run,
+        "--env",
+        "corridor:Corridor",
+        "--device",
+        "Valencia",
+        "--readout",
+        0.1,
+        "--shots",
+        64,
+        "--shots",
+        0,
+        "--json",
+        cwd=tmp_path,
     )
     result = json.loads(evaluated.stdout)
     assert [(entry["device"], entry["shots"]) for entry in result["devices"]] == [

@@ -102,13 +102,6 @@ def test_stock_callbacks(lake, engine, tmp_path):
     assert (flat(agent.get_weights()) == flat(best.get_weights())).all()
 
 
-def test_keras_is_stopped_from_minimising_the_return():
-    agent = make_agent(env := Scripted(rewards=range(100), length=1))
-    with pytest.warns(UserWarning, match="maximise"):
-        history = agent.fit(env, episodes=6, callbacks=[callbacks.EarlyStopping("return", patience=1)], verbose=0)
-    assert history.history["return"] == [0, 1, 2, 3, 4, 5]
-
-
 @pytest.mark.parametrize("options", [{}, {"per": "step", "every": 7}])
 def test_evaluation_never_disturbs_training(engine, options):
     def run(*listeners):

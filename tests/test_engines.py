@@ -205,7 +205,7 @@ def test_a_new_circuit_shape_compiles_nothing(lake):
 
 
 def test_replay_draws_uniformly_without_replacement_from_the_latest():
-    memory, state = ReplayMemory(6, 1, 4, seed=1), np.zeros(1, np.float32)
+    memory, state = ReplayMemory(6, 1, 1, 4, seed=1), np.zeros(1, np.float32)
     for reward in range(9):
         memory.add(state, 0, float(reward), 1.0, state)
     counts = np.zeros(9)

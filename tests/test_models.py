@@ -194,11 +194,6 @@ def test_observations_outside_the_encoding_are_refused(observations):
         agent.predict(observations)
 
 
-def test_a_box_observation_outside_its_bounds_is_refused():
-    with pytest.raises(ValueError, match="outside the encoding's range"):
-        make_agent(gym.make("MountainCar-v0")).predict([[5.0, 0.0]])
-
-
 def test_own_circuit_binds_by_name_and_survives_saving(lake, tmp_path, engine):
     qubits = cirq.LineQubit.range(4)
     angles = sympy.symbols("t0:12")

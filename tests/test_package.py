@@ -20,6 +20,8 @@ LAYERS = [
     "devices",
     "models",
     "engines",
+    "callbacks",
+    "evaluation",
     "agents",
     "pictures",
     "experiments",

@@ -72,7 +72,7 @@ def test_damaged_foreign_and_newer_files_are_named(saved, lake, tmp_path):
     vq.QNetwork.for_env(lake).save(other)
     with pytest.raises(ValueError, match="load_model"):
         vq.load(other)
-    rewrite(saved, "agent.json", lambda text: json.dumps({**json.loads(text), "format": 2}))
+    rewrite(saved, "agent.json", lambda text: json.dumps({**json.loads(text), "format": 99}))
     with pytest.raises(ValueError, match="newer"):
         vq.load(saved)
 

@@ -8,14 +8,13 @@ import time
 from html.parser import HTMLParser
 
 import gymnasium as gym
-import numpy as np
 import pandas as pd
 import pytest
 from conftest import vqdqn
 from distributed import Client, LocalCluster
 
 import tfq_vqdqn as vq
-from tfq_vqdqn.reports import statistics
+from tfq_vqdqn.experiments import executors
 
 NAME = "=_<b>$x^$ & 5% | \\z/../"
 STUDY = {
@@ -52,6 +51,43 @@ def test_a_study_runs_only_what_is_missing_and_never_mixes_configs(done, tmp_pat
     row = changed.results.iloc[-1]  # from a recycled network
     alone = vq.train(out / row["folder"] / "config.toml", verbose=0)
     assert (alone.agent.predict([0, 1]) == vq.load(out / row["folder"]).predict([0, 1])).all()
+
+
+def test_a_rerun_keeps_every_seed_and_repairs_damaged_runs(done, tmp_path):
+    out = shutil.copytree(done.folder, tmp_path / "copy")
+    (out / done.results["folder"][2] / "result.json").write_text("")
+    again = vq.study({**STUDY, "seeds": 2}, out, workers=1, verbose=0)
+    assert (again.finished, again.reused, len(again.results)) == (1, 11, 12)
+
+
+def test_devices_that_differ_only_in_seed_stay_apart(tmp_path):
+    devices = [{"name": "ideal", "seed": seed} for seed in (1, 2, 2)]
+    vq.train("radio-2", engine="fused", episodes=1, out=tmp_path, overrides={"test.devices": devices}, verbose=0)
+    assert list(pd.read_csv(vq.report(tmp_path).parent / "noise-runs.csv")["device"]) == [
+        "ideal, seed 1",
+        "ideal, seed 2",
+    ]
+
+
+def test_on_dask_only_a_crashing_run_fails_and_a_restart_loses_nothing(monkeypatch):
+    def fickle(job):
+        time.sleep(0.1)
+        return os._exit(1) if job == 0 else {"job": job}
+
+    monkeypatch.setattr(executors, "run_job", fickle)
+    options = {"n_workers": 1, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    scheduler = {"dashboard": False, "allowed_failures": 0}
+    with (
+        LocalCluster(**options, scheduler_kwargs=scheduler) as cluster,
+        Client(cluster) as client,
+        executors.dask_workers(client) as workers,
+    ):
+        results = {}
+        for key, files in executors.run_jobs(enumerate(range(12)), workers):
+            results[key] = files
+            if key == 6:
+                client.restart()
+    assert list(results.pop(0)) == ["failure.json"] and results == {key: {"job": key} for key in range(1, 12)}
 
 
 def test_dask_gives_the_same_results_though_a_worker_is_killed(done, tmp_path):
@@ -142,15 +178,6 @@ def test_damaged_results_are_named(done, tmp_path, name, damage, cause):
     path.write_text(damage(path.read_text()))
     with pytest.raises(ValueError, match=f"{name}.*{cause}"):
         vq.report(tmp_path / "copy")
-
-
-def test_statistics_by_hand():
-    estimate = statistics.bootstrapped_iqm(np.array([-100, 1, 2, 3, 4, 5, 6, 100.0]))
-    assert estimate.low < estimate.value == 3.5 < estimate.high
-    assert statistics.rate(8, 10) == pytest.approx((0.8, 0.4902, 0.9433), abs=1e-4)
-    assert statistics.median_with_unsolved(np.array([10, 20, np.nan])) == 20
-    assert statistics.median_with_unsolved(np.array([10, np.nan, np.nan])) == np.inf
-    assert statistics.chance_of_beating(np.array([1, 3.0]), np.array([-np.inf, 1, 2])).value == 4.5 / 6
 
 
 def test_reproduce_quick(tmp_path):

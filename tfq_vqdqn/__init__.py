@@ -15,7 +15,7 @@ os.environ["TF_USE_LEGACY_KERAS"] = "1"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 _HOMES = {
-    "keras": "models.backend",
+    "keras": "models.keras_internals",
     "CircuitLayer": "models.circuit_layer",
     "QNetwork": "models.qnetwork",
     "MLP": "models.mlp",
@@ -29,8 +29,8 @@ _HOMES = {
     "LinearEpsilon": "agents.exploration",
     "ExponentialEpsilon": "agents.exploration",
     "PaperLakeEpsilon": "agents.exploration",
-    "GreedyEvaluation": "agents.greedy_evaluation",
-    "Evaluation": "agents.evaluation",
+    "GreedyEvaluation": "callbacks.greedy_evaluation",
+    "Evaluation": "evaluation.play",
     "load": "agents.loading",
     "export": "experiments.export",
     "Run": "experiments.runs",

@@ -13,7 +13,9 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from tfq_vqdqn.experiments.environments import NeedsUserCode
 from tfq_vqdqn.reports.terminal import print_evaluations, print_table
+from tfq_vqdqn.user_code import place_in_user_code
 
 app = typer.Typer(
     help="Quantum deep Q-learning: train, evaluate under noise, export, and compare over many seeds.",
@@ -26,6 +28,10 @@ app = typer.Typer(
 _SOURCE_HELP = "A preset, an environment id (CartPole-v1, or module:Class) or a .toml file."
 RunFolder = Annotated[Path, Argument(help="A run folder.", metavar="DIR")]
 Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a config key. Repeatable.")]
+EnvName = Annotated[
+    str | None,
+    Option("--env", metavar="MODULE:CLASS", help="Your environment, which a stored run never imports itself."),
+]
 Seeds = Annotated[int | None, Option(min=1, help="How many seeds.")]
 Workers = Annotated[int | None, Option(min=1, help="Local processes; by default one for each core.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler.")]
@@ -40,18 +46,20 @@ def train(
     engine: Annotated[str | None, Option(help="tfq (the default), fused, or auto.")] = None,
     out: Annotated[Path | None, Option(help="The run folder; by default runs/NAME-seed-N.")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on with an interrupted run.")] = False,
+    env: EnvName = None,
     assignments: Assignments = None,
 ) -> None:
     """Train one agent into a run folder."""
     from tfq_vqdqn.experiments.folder import CONFIG, read_config
-    from tfq_vqdqn.experiments.runs import train_config
-    from tfq_vqdqn.experiments.sources import load_config
+    from tfq_vqdqn.experiments.runs import load_source, train_config
     from tfq_vqdqn.files import slug
 
     if source is None and not (resume and out):
         raise ValueError("name a preset, an environment or a .toml file; `vqdqn presets` lists the presets")
-    flags = {key: value for key, value in {"seed": seed, "engine": engine}.items() if value is not None}
-    config = load_config(source or read_config(Path(str(out))).to_table(), _overrides(assignments), flags)
+    flags = {key: value for key, value in {"seed": seed, "engine": engine, "env.id": env}.items() if value is not None}
+    if source is None:
+        read_config(Path(str(out)))
+    config = load_source(source or Path(str(out), CONFIG), _overrides(assignments), flags)
     out = out or Path("runs", f"{slug(str(source).removesuffix('.toml'))}-seed-{config.seed}")
 
     def announce(config: Any) -> None:
@@ -65,7 +73,12 @@ def train(
         result = train_config(config, out, resume, on_start=announce).result
     except (KeyboardInterrupt, SystemExit):
         if (out / CONFIG).exists():
-            print(f"Stopped. Go on with: vqdqn train --resume --out {shlex.quote(str(out))}", file=sys.stderr)
+            own = ["--env", config.env.id] if ":" in config.env.id else []
+            print(
+                "Stopped. Go on with:",
+                shlex.join(["vqdqn", "train", "--resume", "--out", str(out), *own]),
+                file=sys.stderr,
+            )
         raise
     verdict = (
         ""
@@ -91,11 +104,12 @@ def evaluate(
     mitigate: Annotated[bool, Option("--mitigate", help="Undo readout error.")] = False,
     states: Annotated[bool, Option("--states", help="List each state's action gap.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    env: EnvName = None,
 ) -> None:
     """Play a run's agent greedily, without noise and on each device. Draws noise.png if there is a device."""
-    from tfq_vqdqn.experiments.folder import read_finished_config
+    from tfq_vqdqn.experiments.folder import read_finished_config, with_named_env
 
-    config = read_finished_config(run)
+    config = with_named_env(read_finished_config(run), env)
     seed = config.seed if seed is None else seed
     rates: dict[str, Any] = {"depolarizing": depolarizing, "readout": readout}
     names = [name for entry in device or [] for name in entry.lower().split(",")]
@@ -117,11 +131,10 @@ def evaluate(
     ]
 
     from tfq_vqdqn.agents.loading import load
-    from tfq_vqdqn.experiments.environments import make_env
+    from tfq_vqdqn.experiments.environments import env_maker
 
-    agent = load(run, compile=not config.device)
-    with make_env(config.env) as env:
-        noiseless, *noisy = (agent.evaluate(env, episodes, chosen, seed).to_dict() for chosen in [None, *devices])
+    make_env, agent = env_maker(config.env), load(run, compile=not config.device)
+    noiseless, *noisy = (agent.evaluate(make_env, episodes, chosen, seed).to_dict() for chosen in [None, *devices])
     if as_json:
         print(json.dumps({**(noisy or [noiseless])[0], "noiseless": noiseless, "devices": noisy}, indent=1))
     else:
@@ -147,11 +160,13 @@ def export(
         str | None, Option(metavar="NAME", help="Write the circuits as transpiled for this device.")
     ] = None,
     out: Annotated[Path | None, Option(help="By default DIR/qasm2 or DIR/qasm3.")] = None,
+    env: EnvName = None,
 ) -> None:
     """Write a run's circuit as OpenQASM, with a JSON file that turns measured bits into Q-values."""
     import tfq_vqdqn as vq
+    from tfq_vqdqn.envs.normalisers import Normalisers
     from tfq_vqdqn.experiments.environments import make_env
-    from tfq_vqdqn.experiments.folder import read_finished_config
+    from tfq_vqdqn.experiments.folder import read_finished_config, with_named_env
 
     config = read_finished_config(run)
     try:
@@ -164,8 +179,8 @@ def export(
     from tfq_vqdqn.experiments.export import MAX_STATES
 
     if not observations and not 0 < agent.layout.state_count <= MAX_STATES:
-        with make_env(config.env) as env:
-            observations = [env.reset(seed=config.seed)[0]]
+        with make_env(with_named_env(config, env).env) as task, Normalisers(task).frozen_at(agent.statistics):
+            observations = [task.reset(seed=config.seed)[0]]
     out = out or run / f"qasm{qasm}{f'-{target.name}' if target else ''}"
     readout = vq.export(agent, out, qasm, observations or None, target)
     print(f"Wrote {len(list(out.glob('*.qasm')))} OpenQASM {qasm} file(s) and {readout}")
@@ -259,7 +274,12 @@ def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"Note: {message}\n"
     try:
         app()
+    except NeedsUserCode as error:
+        command = shlex.join(["vqdqn", *sys.argv[1:], "--env", error.env_id])
+        sys.exit(f"Error: {error.reason}. If you trust it, run:\n  {command}")
     except (ValueError, OSError) as error:
+        if place_in_user_code(error):
+            raise
         sys.exit(f"Error: {error}")
 
 

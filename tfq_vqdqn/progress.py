@@ -24,30 +24,36 @@ def progress_bar(hidden: bool = False) -> Progress:
 
 
 class TrainingBar:
-    def __init__(self, episodes: int | None, steps: int | None) -> None:
+    """Counts episodes if there is a budget of those, and else steps. `steps` are the agent's, over all `fit` calls."""
+
+    def __init__(self, episodes: int | None, steps: int | None, first_step: int) -> None:
         self._counts_steps = episodes is None
         self._progress = progress_bar()
         label, total = ("steps", steps) if self._counts_steps else ("episodes", episodes)
         self._task = self._progress.add_task(label, total=total, status="")
         self._returns: deque[float] = deque(maxlen=20)
-        self._done, self._epsilon, self._next_draw = 0, 1.0, 0.0
+        self._first_step = self._steps = first_step
+        self._episodes, self._next_draw = 0, 0.0
+        self._epsilon: float | None = None
 
     def start(self) -> None:
         self._progress.start()
 
-    def add_episode(self, total_reward: float, length: int, epsilon: float) -> None:
+    def add_episode(self, total_reward: float, steps: int, epsilon: float | None) -> None:
         self._returns.append(total_reward)
-        self._done += length if self._counts_steps else 1
-        self._epsilon = epsilon
+        self._episodes, self._steps, self._epsilon = self._episodes + 1, steps, epsilon
         if time.monotonic() > self._next_draw:
-            self._draw()
+            self.draw(steps)
 
     def stop(self) -> None:
-        if self._returns:
-            self._draw()
+        self.draw(self._steps)
         self._progress.stop()
 
-    def _draw(self) -> None:
-        status = f"recent return {fmean(self._returns):.2f}, ε {self._epsilon:.2f}"
-        self._progress.update(self._task, completed=self._done, status=status)
+    def draw(self, steps: int) -> None:
+        self._steps, taken = steps, steps - self._first_step
+        status = [] if self._counts_steps else [f"{taken:,} steps"]
+        status += [f"recent return {fmean(self._returns):.2f}"] if self._returns else []
+        status += [] if self._epsilon is None else [f"ε {self._epsilon:.2f}"]
+        done = taken if self._counts_steps else self._episodes
+        self._progress.update(self._task, completed=done, status=", ".join(status))
         self._next_draw = time.monotonic() + _SECONDS_BETWEEN_DRAWS

@@ -21,7 +21,7 @@ def as_list(weights):
 
 
 def as_memory(states, actions, rewards, next_states, done):
-    memory = ReplayMemory(w.B, w.n, w.B, seed=0)
+    memory = ReplayMemory(w.B, w.n, w.actions, w.B, seed=0)
     for row in range(w.B):
         memory.add(states[row], int(actions[row]), float(rewards[row]), GAMMA * float(1 - done[row]), next_states[row])
     memory.batch[:] = np.arange(w.B)

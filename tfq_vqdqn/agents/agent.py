@@ -1,10 +1,9 @@
-"""What every agent offers to users, to Keras callbacks and to the episode loop."""
+"""What every agent offers: `fit` with callbacks, the log, evaluation and saving."""
 
-import copy
-import random
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -12,11 +11,13 @@ import gymnasium as gym
 import numpy as np
 
 from tfq_vqdqn.agents import archive
-from tfq_vqdqn.agents.callback_list import CallbackList, KerasModelFace
-from tfq_vqdqn.agents.evaluation import Evaluation, Policy, play
-from tfq_vqdqn.agents.loop import LOG_COLUMNS, run_episodes
 from tfq_vqdqn.agents.options import AgentOptions
+from tfq_vqdqn.callbacks.callback_list import CallbackList
+from tfq_vqdqn.envs.normalisers import Normalisers, Statistics
+from tfq_vqdqn.envs.wrappers import step_limit
+from tfq_vqdqn.evaluation.play import Evaluation, Policy, play
 from tfq_vqdqn.models.backend import keras
+from tfq_vqdqn.models.keras_internals import KerasModelFace
 from tfq_vqdqn.observations.layout import Layout, discrete_actions
 from tfq_vqdqn.seeding import derive_seed, resolve_seed
 from tfq_vqdqn.settings import Count, Settings, Whole
@@ -24,8 +25,7 @@ from tfq_vqdqn.settings import Count, Settings, Whole
 if TYPE_CHECKING:
     from tfq_vqdqn.devices.device import Device
 
-DEFAULT_STEP_LIMIT = 10_000
-_MAX_REMEMBERED_STATES = 2**16
+_MOST_SIDE_BY_SIDE = 256
 
 
 class _Counts(Settings):
@@ -39,7 +39,7 @@ class _Episodes(Settings):
 
 
 class Agent(KerasModelFace, ABC):
-    """An ε-greedy learner of Q-values.
+    """Each kind of agent adds its way of gathering steps and learning from them.
 
     Attributes:
         steps: Environment steps over all `fit` calls.
@@ -48,22 +48,50 @@ class Agent(KerasModelFace, ABC):
     """
 
     options_class: ClassVar[type[AgentOptions]]
+    log_columns: ClassVar[tuple[str, ...]]
 
     def __init__(self, seed: int | None, options: dict[str, Any]) -> None:
-        self.options: Any = self.options_class(**options)
+        self._options: Any = self.options_class(**options)
         self.seed = resolve_seed(seed)
-        self.random = random.Random(derive_seed(self.seed, "exploration"))
         self.steps = 0
-        self.log: dict[str, list[Any]] = {column: [] for column in LOG_COLUMNS}
+        self.log: dict[str, list[Any]] = {column: [] for column in self.log_columns}
         self.notes: dict[str, Any] = {}
         self.layout: Layout | None = None
         self.actions = range(0)
         self.training_env: gym.Env | None = None
-        self._states: dict[Any, Any] = {}
+        self._normalisers: Normalisers | None = None
+        self._statistics: Statistics = {}
+        self._env_was_borrowed = False
+
+    @property
+    def options(self) -> Any:
+        """Change them with `agent.options = agent.options.replace(gamma=0.9)`."""
+        return self._options
+
+    @options.setter
+    def options(self, options: AgentOptions) -> None:
+        if not isinstance(options, self.options_class):
+            raise ValueError(f"expected agent.options.replace(...), got {options!r:.80}")
+        self.take_options(options.replace())  # checked again, since pydantic's own copies are not
 
     @property
     def episodes(self) -> int:
         return len(self.log["return"])
+
+    @property
+    def statistics(self) -> Statistics:
+        """Those of the training environment's normalising wrappers."""
+        return self._normalisers.read() if self._normalisers else self._statistics
+
+    @statistics.setter
+    def statistics(self, statistics: Statistics) -> None:
+        if self._normalisers:
+            self._normalisers.write(statistics)
+        self._statistics = statistics
+
+    @property
+    def layers(self) -> Sequence[keras.layers.Layer]:
+        return ()
 
     def fit(
         self,
@@ -82,38 +110,63 @@ class Agent(KerasModelFace, ABC):
         budget = _Counts(episodes=episodes, steps=steps)
         if episodes is None and steps is None:
             raise ValueError("say how long to train: fit(env, episodes=...) or fit(env, steps=...)")
+        if self.training_env is not None:
+            raise ValueError("this agent is already in a call of fit")
         self.bind(env)
         self.prepare_training()
-        self.training_env, self.stop_training = env, False
+        normalisers = Normalisers(env)
+        normalisers.write(self._statistics)
+        self.training_env, self._normalisers, self.stop_training = env, normalisers or None, False
+        last_episode = math.inf if budget.episodes is None else self.episodes + budget.episodes
+        last_step = math.inf if budget.steps is None else self.steps + budget.steps
         try:
             with CallbackList(self, callbacks or [], budget.episodes, budget.steps, verbose) as listeners:
-                run_episodes(self, env, budget.episodes, budget.steps, listeners)
+                self.gather(env, last_episode, last_step, listeners)
                 self.finish_training()
         finally:
-            self.training_env = None
+            self.training_env, self._normalisers, self._statistics = None, None, normalisers.read()
             self.release()
         return listeners.history
 
     def evaluate(
         self,
-        env: gym.Env,
+        env: gym.Env | Callable[[], gym.Env],
         episodes: int = 10,
         device: "Device | None" = None,
         seed: int | None = None,
         max_steps: int | None = None,
     ) -> Evaluation:
-        """Plays greedily, without touching anything that training uses.
+        """Plays greedily, without changing how training goes on.
 
-        `seed` seeds the episodes; by default they follow from the agent's seed, and differ from its training
-        episodes. An episode that passes `max_steps` (see `step_limit`) is cut, and counted in the result.
+        Args:
+            env: An environment, or a function that makes one. With a function and a device, episodes are played
+                side by side, so that one job carries a step of each.
+            seed: Seeds the episodes. By default they follow from the agent's seed, and differ from those of training.
+            max_steps: Where to cut an episode; see `step_limit`. The result counts those that were cut.
         """
         asked = _Episodes(episodes=episodes, max_steps=max_steps)
-        self.bind(env)
-        env = copy.deepcopy(env) if env is self.training_env else env
         first_seed = derive_seed(self.seed if seed is None else resolve_seed(seed), "evaluation")
-        with self.undisturbed():
-            policy = self.greedy_policy(device)
-            return play(env, policy, self.actions, asked.episodes, first_seed, asked.max_steps or self.step_limit(env))
+        with ExitStack() as stack:
+            envs: list[gym.Env] = []
+            statistics = self.statistics
+            for _ in range(min(asked.episodes, _MOST_SIDE_BY_SIDE) if device and callable(env) else 1):
+                self.bind(one := env() if callable(env) else env)
+                if any(one.unwrapped is other.unwrapped for other in envs):
+                    break  # the function hands out one environment again and again
+                envs.append(one)
+                if self.training_env is not None and one.unwrapped is self.training_env.unwrapped:
+                    self._env_was_borrowed = True
+                elif callable(env):
+                    stack.callback(one.close)
+                if (normalisers := Normalisers(one)) or statistics:
+                    stack.enter_context(normalisers.frozen_at(statistics))
+            stack.enter_context(self.holding_weights())
+            limit = asked.max_steps or self.step_limit(envs[0])
+            return play(envs, self.greedy_policy(device), self.actions, asked.episodes, first_seed, limit)
+
+    def choose(self, observation: Any) -> Any:
+        """The greedy action, ready for `env.step`."""
+        return self.actions[int(self.predict([observation]).argmax())]
 
     @abstractmethod
     def predict(self, observations: Any, device: "Device | None" = None) -> np.ndarray:
@@ -125,27 +178,30 @@ class Agent(KerasModelFace, ABC):
     @abstractmethod
     def set_weights(self, weights: Sequence[np.ndarray]) -> None: ...
 
-    def count_params(self) -> int:
-        return sum(weight.size for weight in self.get_weights())
+    @abstractmethod
+    def count_params(self) -> int: ...
 
     def save(self, filepath: str | Path, overwrite: bool = True, options: None = None) -> None:
         """Writes one file, from which `vq.load` continues exactly where this agent is."""
         if not overwrite and Path(filepath).exists():
             raise FileExistsError(f"{filepath} exists")
-        self.release()
-        archive.write(Path(filepath), self.get_state())
+        with self.holding_still():
+            self.release()
+            archive.write(Path(filepath), self.get_state())
 
     def save_weights(self, filepath: str | Path, overwrite: bool = True, options: None = None) -> None:
         """The same as `save`; `ModelCheckpoint(save_weights_only=True)` calls it."""
         self.save(filepath, overwrite)
 
     def load_weights(self, filepath: str | Path) -> None:
-        """Takes only the weights from a saved agent."""
-        self.set_weights(archive.read(Path(filepath)).group("weights"))
+        """Takes from a saved agent only its weights, and the normalising statistics that they were trained on."""
+        contents = archive.read(Path(filepath))
+        self.set_weights(contents.group("weights"))
+        self.statistics = contents.named("statistics")
 
     def step_limit(self, env: gym.Env) -> int:
-        registered = env.spec.max_episode_steps if env.spec else None
-        return int(self.options.max_episode_steps or registered or DEFAULT_STEP_LIMIT)
+        """`max_episode_steps`, else the environment's own time limit, else 10,000."""
+        return int(self.options.max_episode_steps or step_limit(env))
 
     def bind(self, env: gym.Env) -> None:
         """Adopts the first environment's spaces, and checks that later ones match them."""
@@ -163,75 +219,51 @@ class Agent(KerasModelFace, ABC):
         assert self.layout
         return self.layout.all_rows()
 
-    def encoder(self) -> Callable[[Any], Any]:
-        """Observation to state. Each of finitely many observations is encoded once."""
-        layout, states = self.layout, self._states
-        assert layout
-        if not layout.finite:
-            return self.encode
-
-        def remembered(observation: Any) -> Any:
-            try:
-                key, state = observation, states.get(observation)
-            except TypeError:  # arrays and dicts cannot be keys
-                state = states.get(key := layout.rows([observation]).tobytes())
-            if state is None:
-                state = self.encode(observation)
-                if len(states) < _MAX_REMEMBERED_STATES:
-                    states[key] = state
-            return state
-
-        return remembered
+    def record(self, row: Sequence[Any]) -> dict[str, Any]:
+        """Adds an episode to the log, and returns it as the callbacks' logs."""
+        logs = dict(zip(self.log_columns, row, strict=True))
+        for name, value in logs.items():
+            self.log[name].append(value)
+        return logs
 
     def get_state(self) -> archive.Contents:
         header = {
             "options": self.options.model_dump(),
             "seed": self.seed,
             "steps": self.steps,
-            "random": self.random.getstate()[1],
             "layout": self.layout and self.layout.get_config(),
             "actions": [self.actions.start, self.actions.stop],
             "notes": self.notes,
         }
-        contents = archive.Contents(header, {f"log/{name}": np.array(column) for name, column in self.log.items()})
+        contents = archive.Contents(header, {})
+        contents.put_named("log", {name: np.array(column) for name, column in self.log.items()})
+        contents.put_named("statistics", self.statistics)
         contents.put_group("weights", self.get_weights())
         return contents
 
     def set_state(self, contents: archive.Contents) -> None:
         header = contents.header
         self.steps, self.notes, self.actions = header["steps"], header["notes"], range(*header["actions"])
-        self.random.setstate((3, tuple(header["random"]), None))
         self.layout = header["layout"] and Layout(**header["layout"])
         self.log = {name: column.tolist() for name, column in contents.named("log").items()}
+        self.statistics = contents.named("statistics")
         self.set_weights(contents.group("weights"))
 
-    # The rest is what the episode loop and evaluation ask of each kind of agent.
+    # The rest is what each kind of agent supplies.
 
     @abstractmethod
     def adopt(self, layout: Layout, actions: int) -> None:
         """Builds whatever depends on the spaces."""
 
     @abstractmethod
-    def encode(self, observation: Any) -> Any: ...
+    def gather(self, env: gym.Env, last_episode: float, last_step: float, listeners: CallbackList) -> None:
+        """Plays and learns until `episodes` or `steps` reaches its limit, or `stop_training` is set."""
 
     @abstractmethod
     def greedy_policy(self, device: "Device | None") -> Policy: ...
 
-    @abstractmethod
-    def begin_episode(self) -> None: ...
-
-    @abstractmethod
-    def act(self, state: Any) -> int:
-        """The greedy action in training, counted from 0."""
-
-    @abstractmethod
-    def learn(
-        self, state: Any, action: int, reward: float, after: Any, terminated: bool, ended: bool, acts_next: bool
-    ) -> float | None:
-        """Takes in one step, and returns the loss if it made an update.
-
-        `acts_next` says whether the loop is about to ask `act` about the state `after`.
-        """
+    def take_options(self, options: Any) -> None:
+        self._options = options
 
     def prepare_training(self) -> None:
         """Raises if the agent cannot train yet."""
@@ -242,5 +274,10 @@ class Agent(KerasModelFace, ABC):
     def release(self) -> None:
         """Makes the Keras variables current."""
 
-    def undisturbed(self) -> AbstractContextManager[None]:
+    def holding_weights(self) -> AbstractContextManager[Any]:
+        """A promise that nobody changes the Keras variables while this is open."""
+        return nullcontext()
+
+    def holding_still(self) -> AbstractContextManager[Any]:
+        """Keeps other threads from training the agent while this is open."""
         return nullcontext()

@@ -1,11 +1,11 @@
-"""The options of agents and of greedy evaluation. Loads without TensorFlow."""
+"""The options of agents. Loads without TensorFlow."""
 
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from tfq_vqdqn.agents.exploration import Exploration, ExponentialEpsilon
-from tfq_vqdqn.settings import Count, Number, Settings, Share, Whole
+from tfq_vqdqn.settings import Count, Settings, Share, Whole
 
 Fraction = Annotated[Share, Field(gt=0)]
 
@@ -17,7 +17,7 @@ class AgentOptions(Settings):
         gamma: The discount.
         exploration: The schedule of ε.
         max_episode_steps: Where to cut an episode, in training and evaluation. The default is the
-            environment's registered limit, or 10,000 if it has none.
+            environment's own time limit, or 10,000 if it has none.
     """
 
     kind: str
@@ -50,6 +50,10 @@ class DQNOptions(AgentOptions):
     warmup: Whole = 0
     update_every: Count = 1
 
+    @property
+    def steps_between_refreshes(self) -> int:
+        return self.target_update or (20 if self.tau == 1 else 1)
+
     @model_validator(mode="after")
     def _memory_holds_a_batch(self) -> Self:
         if self.memory <= self.batch_size:
@@ -69,39 +73,3 @@ class SARSAOptions(AgentOptions):
 
 class MonteCarloOptions(AgentOptions):
     kind: Literal["monte-carlo"] = "monte-carlo"
-
-
-def reaches(value: float, target: float | None) -> bool:
-    """With a little slack, since returns are sums of floats such as -0.01."""
-    return target is not None and value >= target - 1e-9
-
-
-class EvaluationOptions(Settings):
-    """The options of `GreedyEvaluation`.
-
-    Attributes:
-        every: Episodes or steps between evaluations.
-        per: What `every` counts.
-        episodes: Greedy episodes in one evaluation.
-        target: The mean return that counts as solved.
-        window: How many successive evaluations must average the target.
-        confirm: Further episodes to play when an evaluation reaches the target or the best so far. Their mean
-            replaces its own, so that luck picks no weights.
-        stop: Whether to end training once solved.
-        keep_best: Whether to end with the best weights in place of the last.
-    """
-
-    every: Count = 1
-    per: Literal["episode", "step"] = "episode"
-    episodes: Count = 1
-    target: Number | None = None
-    window: Count = 1
-    confirm: Whole = 0
-    stop: bool = False
-    keep_best: bool = True
-
-    @model_validator(mode="after")
-    def _has_needed_target(self) -> Self:
-        if self.target is None and (self.stop or self.window > 1):
-            raise ValueError("stop and window need a target")
-        return self

@@ -1,6 +1,6 @@
 """Q-learning, SARSA and off-policy Monte Carlo control, on a table."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -8,17 +8,18 @@ import gymnasium as gym
 import numpy as np
 
 from tfq_vqdqn.agents import archive
-from tfq_vqdqn.agents.agent import Agent
-from tfq_vqdqn.agents.evaluation import Policy
 from tfq_vqdqn.agents.options import MonteCarloOptions, QLearningOptions, SARSAOptions
+from tfq_vqdqn.agents.value_based import ValueAgent
+from tfq_vqdqn.evaluation.play import Policy
 from tfq_vqdqn.models.backend import keras
 from tfq_vqdqn.observations.layout import Layout
+from tfq_vqdqn.observations.remembering import remembering
 
 if TYPE_CHECKING:
     from tfq_vqdqn.devices.device import Device
 
 
-class TabularAgent(Agent):
+class TabularAgent(ValueAgent):
     """`table[state, action]` starts at zero. Its size comes from `env`, or from the first `fit`."""
 
     optimizer: Any = None
@@ -26,6 +27,7 @@ class TabularAgent(Agent):
     def __init__(self, env: gym.Env | None = None, *, seed: int | None = None, **options: Any) -> None:
         super().__init__(seed, options)
         self.table = np.zeros((0, 0))
+        self._encode: Callable[[Any], int] | None = None
         if env is not None:
             self.bind(env)
 
@@ -45,13 +47,21 @@ class TabularAgent(Agent):
             raise ValueError(f"expected one table of shape {self.table.shape}")
         self.table = np.array(weights[0], float)
 
-    def encode(self, observation: Any) -> int:
-        return int(self._numbers([observation])[0])
+    def count_params(self) -> int:
+        return self.table.size
+
+    def encoder(self) -> Callable[[Any], int]:
+        assert self.layout
+        self._encode = self._encode or remembering(lambda one: int(self._numbers([one])[0]), self.layout)
+        return self._encode
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_encode": None}
 
     def greedy_policy(self, device: "Device | None") -> Policy:
         _refuse_device(device)
         encode = self.encoder()
-        return Policy(lambda observation: int(self.table[encode(observation)].argmax()))
+        return Policy(lambda observations: [int(self.table[encode(one)].argmax()) for one in observations])
 
     def act(self, state: int) -> int:
         """Ties are broken at random, or a new table would always pick its first action."""
@@ -71,7 +81,7 @@ class TabularAgent(Agent):
     def _numbers(self, observations: Any) -> np.ndarray:
         if not self.layout:
             raise ValueError("this agent has no table yet: give it an environment, or fit it")
-        return self.layout.state_numbers(self.layout.rows(observations))
+        return self.layout.state_numbers(self.layout.rows(observations, labels=True))
 
 
 class _TemporalDifference(TabularAgent):
@@ -87,11 +97,16 @@ class _TemporalDifference(TabularAgent):
         self._take_rate()
         return super().get_state()
 
+    def take_options(self, options: Any) -> None:
+        super().take_options(options)
+        if "optimizer" in self.__dict__:
+            self.optimizer.learning_rate = options.learning_rate
+
     def _take_rate(self) -> None:
         if "optimizer" in self.__dict__:
             rate = self.optimizer.learning_rate.numpy()
             if rate != np.float32(self.options.learning_rate):
-                self.options = self.options.model_copy(update={"learning_rate": float(rate)})
+                self._options = self.options.model_copy(update={"learning_rate": float(rate)})
 
     def _move(self, state: int, action: int, goal: float) -> float:
         error = goal - self.table.item(state, action)
@@ -126,6 +141,13 @@ class SARSA(_TemporalDifference):
         super().begin_episode()
         self._waiting: tuple[int, int, float] | None = None
 
+    def episode_so_far(self) -> dict[str, np.ndarray]:
+        return {"waiting": np.array(self._waiting, float)}
+
+    def resume_episode(self, so_far: dict[str, np.ndarray]) -> None:
+        state, action, reward = so_far["waiting"].tolist()
+        self._waiting = int(state), int(action), reward
+
     def learn(
         self, state: int, action: int, reward: float, after: int, terminated: bool, ended: bool, acts_next: bool
     ) -> float | None:
@@ -156,6 +178,12 @@ class MonteCarlo(TabularAgent):
 
     def begin_episode(self) -> None:
         self._episode: list[tuple[int, int, float, float]] = []
+
+    def episode_so_far(self) -> dict[str, np.ndarray]:
+        return {"steps": np.array(self._episode, float)}
+
+    def resume_episode(self, so_far: dict[str, np.ndarray]) -> None:
+        self._episode = [(int(s), int(a), reward, chance) for s, a, reward, chance in so_far["steps"].tolist()]
 
     def learn(
         self, state: int, action: int, reward: float, after: int, terminated: bool, ended: bool, acts_next: bool

@@ -89,10 +89,10 @@ class VariationalCircuit:
         self.symbols = sorted(symbols - set(self.inputs), key=_natural_order)
         if not self.symbols:
             raise ValueError("the circuit has no trainable angle: give some gates a sympy symbol")
-        self._bits = [] if self.inputs else [f"bit_{index}" for index in range(len(self.qubits))]
-        if clash := sorted(symbols & set(self._bits)):
+        self.bits = [] if self.inputs else [f"bit_{index}" for index in range(len(self.qubits))]
+        if clash := sorted(symbols & set(self.bits)):
             raise ValueError(f"the symbols {clash} are reserved for the basis encoding: rename them")
-        pairs = zip(self.qubits, self._bits, strict=False)
+        pairs = zip(self.qubits, self.bits, strict=False)
         encoding = cirq.Circuit(basis_gates(qubit, sympy.Symbol(bit)) for qubit, bit in pairs)
         self.circuit = encoding + self.body.unfreeze()
         self.body_steps = elementary_steps(self.body, self.qubits)
@@ -111,7 +111,7 @@ class VariationalCircuit:
         """Each symbol's (weight, feature) entries, numbered as in `AngleTable`."""
         sources: dict[str | None, tuple[int, int]] = {None: (0, 0)}
         sources |= {symbol: (1 + index, 0) for index, symbol in enumerate(self.symbols)}
-        sources |= {symbol: (0, 1 + index) for index, symbol in enumerate(self._bits)}
+        sources |= {symbol: (0, 1 + index) for index, symbol in enumerate(self.bits)}
         for index, (symbol, feature) in enumerate(self.inputs.items(), 1 + len(self.symbols)):
             sources[symbol] = (index if self.input_scale else 0, 1 + feature)
         return sources

@@ -12,6 +12,7 @@ from tfq_vqdqn.devices.experiment import Experiment
 from tfq_vqdqn.devices.lowering import noisy_circuit
 from tfq_vqdqn.devices.machines import Machine
 from tfq_vqdqn.devices.placement import angle_number, place
+from tfq_vqdqn.forks import uses_threads_of
 from tfq_vqdqn.simulator.density import NoisyCircuit
 
 if TYPE_CHECKING:
@@ -39,8 +40,9 @@ class Runner:
     """
 
     def __init__(self, circuit: VariationalCircuit, device: "Device") -> None:
+        uses_threads_of("Qiskit")
         self._circuit, self._device = circuit, device
-        self._generator = device.generator
+        self.generator = device.generator
         self.outputs = len(circuit.observables)
         self.placement = place(circuit, device.machine, device.name)[1]
         self.experiments = _experiments(
@@ -50,10 +52,10 @@ class Runner:
 
     def reseed(self, seed: int) -> None:
         """Leaves the device's own stream of shots for a private one."""
-        self._generator = np.random.default_rng(seed)
+        self.generator = np.random.default_rng(seed)
 
     def expectations(self, angles: np.ndarray) -> np.ndarray:
-        frequencies = self._frequencies(angles, self._device.shots, self._generator)
+        frequencies = self._frequencies(angles, self._device.shots, self.generator)
         return np.sum([f @ e.values.T for f, e in zip(frequencies, self.experiments, strict=True)], 0)
 
     def jacobian(self, angles: np.ndarray, steps: Sequence[int]) -> np.ndarray:
@@ -95,6 +97,7 @@ class Runner:
         if self._device.hardware:
             assert shots
             return self._device.hardware.frequencies(self.experiments, angles, shots, generator)
+        uses_threads_of("Qiskit")
         frequencies = []
         for number, experiment in enumerate(self.experiments):
             if shots and not experiment.has_exact_form(shots):

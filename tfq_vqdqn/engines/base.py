@@ -50,6 +50,9 @@ class Training:
 class Engine(ABC):
     """Runs one network. It knows nothing of episodes, exploration or when the target is due."""
 
+    # Where the device's shot noise has got to, in a form that JSON can hold.
+    shot_state: Any
+
     @abstractmethod
     def q_values(self, features: np.ndarray) -> np.ndarray:
         """(batch, features) to (batch, actions)."""

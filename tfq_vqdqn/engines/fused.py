@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +14,8 @@ from tfq_vqdqn.engines.base import Engine, Training, build_optimizer
 from tfq_vqdqn.engines.fused_optimizer import FlatOptimizer, split_like
 from tfq_vqdqn.engines.fused_support import check_trainable, dense_layers, loss_shape
 from tfq_vqdqn.engines.replay import ReplayMemory
-from tfq_vqdqn.models.backend import keras, tf
+from tfq_vqdqn.forks import uses_threads_of
+from tfq_vqdqn.models.backend import keras, tf, value_of
 from tfq_vqdqn.models.qnetwork import QNetwork
 from tfq_vqdqn.simulator.dense import ACTIVATIONS, DenseLayer, DenseNetwork
 from tfq_vqdqn.simulator.density import DensityMatrix
@@ -40,8 +41,8 @@ class FusedEngine(Engine):
     ) -> None:
         self._model, self._width, self._training, self._double = model, width, training, double
         self._device = device
-        self._variables = model.trainable_variables
-        self._weights = np.ones(1 + model.count_params(), np.float32)
+        self._variables, self._all_variables = model.trainable_variables, model.weights
+        self._weights = np.ones(1 + sum(v.shape.num_elements() for v in self._variables), np.float32)
         self._target = np.ones_like(self._weights)
         self._mirrors = list(zip(self._variables, split_like(self._weights[1:], self._variables), strict=True))
         self._holding = self._trained = False
@@ -95,16 +96,30 @@ class FusedEngine(Engine):
     def get_weights(self) -> list[np.ndarray]:
         if not self._holding:
             _read(self._mirrors)
-        return [mirror.copy() for _, mirror in self._mirrors]
+        return self._as_model_weights(self._weights)
 
     def get_target(self) -> list[np.ndarray]:
-        return split_like(self._target[1:].copy(), self._variables)
+        return self._as_model_weights(self._target)
 
     def set_target(self, weights: list[np.ndarray]) -> None:
-        self._target[1:] = np.concatenate([weight.ravel() for weight in weights])
+        given = {id(variable): weight for variable, weight in zip(self._all_variables, weights, strict=True)}
+        self._target[1:] = np.concatenate([given[id(variable)].ravel() for variable in self._variables])
+
+    def _as_model_weights(self, flat: np.ndarray) -> list[np.ndarray]:
+        """In the model's order, with the weights that are not trained."""
+        trained = dict(zip(map(id, self._variables), split_like(flat[1:].copy(), self._variables), strict=True))
+        return [trained[id(v)] if id(v) in trained else value_of(v).copy() for v in self._all_variables]
 
     def seed_shots(self, seed: int) -> None:
         self._worker.simulator.random[0] = seed
+
+    @property
+    def shot_state(self) -> Any:
+        return int(self._worker.simulator.random[0])
+
+    @shot_state.setter
+    def shot_state(self, state: Any) -> None:
+        self.seed_shots(state)
 
     def release(self) -> None:
         if self._trained:
@@ -134,7 +149,7 @@ class FusedEngine(Engine):
         rate = optimizer._learning_rate
         self._schedule = rate if isinstance(rate, keras.optimizers.schedules.LearningRateSchedule) else None
         if not self._schedule:
-            self._optimizer.update(rate=float(_value(rate)))
+            self._optimizer.update(rate=float(value_of(rate)))
         self._holding = True
 
     def _set_loss(self, batch_size: int) -> None:
@@ -147,6 +162,7 @@ class FusedEngine(Engine):
         schedule, start, rates = self._rates
         now = int(self._optimizer.iterations[0])
         if schedule is not self._schedule or not start <= now < start + len(rates):
+            uses_threads_of("TensorFlow")
             schedule, start = self._schedule, now
             steps = tf.range(now, now + _SCHEDULE_CHUNK, dtype=tf.int64)
             rates = _rates_at(schedule, steps).numpy()
@@ -192,10 +208,6 @@ class FusedEngine(Engine):
     def _best_action(self) -> Any:
         return specialised(kernels.best_action, self._worker, np.zeros(self._width, np.float32))
 
-    @cached_property
-    def _pool(self) -> ThreadPoolExecutor:
-        return ThreadPoolExecutor(self._threads)
-
     def _by_blocks(self, samples: int, job: Callable[[kernels.Worker, int, int], Any]) -> list[Any]:
         """Runs job(worker, start, stop) on each block, with successive blocks on different threads."""
         starts = range(0, samples, LANES)
@@ -206,7 +218,7 @@ class FusedEngine(Engine):
             for block in range(share, len(starts), len(workers)):
                 results[block] = job(workers[share], starts[block], min(starts[block] + LANES, samples))
 
-        others = [self._pool.submit(run_share, share) for share in range(1, len(workers))]
+        others = [_pool(os.getpid()).submit(run_share, share) for share in range(1, len(workers))]
         try:
             run_share(0)
         finally:
@@ -215,14 +227,15 @@ class FusedEngine(Engine):
         return results
 
 
-def _value(variable: tf.Variable) -> np.ndarray:
-    """A quarter of the cost of `variable.numpy()`."""
-    return np.asarray(memoryview(tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=variable.dtype)))
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One for each process, since a fork does not inherit the threads."""
+    return ThreadPoolExecutor()
 
 
 def _read(mirrors: list[tuple[tf.Variable, np.ndarray]]) -> None:
     for variable, mirror in mirrors:
-        mirror[...] = _value(variable)
+        mirror[...] = value_of(variable)
 
 
 @tf.function(autograph=False)

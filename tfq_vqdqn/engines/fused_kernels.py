@@ -144,6 +144,8 @@ def step(worker: Worker, optimizer: FlatOptimizer, loss: float) -> float:
 
 @entry_kernel
 def best_action(worker: Worker, state: np.ndarray) -> int:
+    if len(state) != worker.width:
+        raise ValueError("this state does not fit the model")
     for k in range(worker.width):
         worker.features[1 + k] = splat(state[k])
     _evaluate(worker, worker.weights, np.int64(1), worker.q)

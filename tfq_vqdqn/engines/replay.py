@@ -16,6 +16,8 @@ _COLUMNS = ("states", "actions", "rewards", "discounts", "next_states")
 def _store(
     memory: "ReplayMemory", row: int, state: np.ndarray, action: int, reward: float, discount: float, after: np.ndarray
 ) -> None:
+    if len(state) != memory.width or len(after) != memory.width or not 0 <= action < memory.action_count:
+        raise ValueError("this transition does not fit the agent's observations and actions")
     for k in range(memory.width):
         memory.states[row * memory.width + k] = state[k]
         memory.next_states[row * memory.width + k] = after[k]
@@ -25,6 +27,8 @@ def _store(
 @entry_kernel
 def _draw(memory: "ReplayMemory", size: int) -> None:
     """Floyd's algorithm: distinct rows, in time that does not depend on the memory's size."""
+    if size < memory.batch_size:
+        raise ValueError("the replay memory holds less than a batch")
     for k in range(memory.batch_size):
         last = size - memory.batch_size + k
         row = int(uniform(memory.random) * (last + 1))
@@ -40,12 +44,13 @@ class ReplayMemory(Struct):
     The target of a row is reward + discount * (the next state's value); the discount is 0 at a terminal state.
     """
 
-    def __init__(self, capacity: int, width: int, batch_size: int, seed: int) -> None:
+    def __init__(self, capacity: int, width: int, action_count: int, batch_size: int, seed: int) -> None:
         needed = capacity * (8 * width + 17)
         if needed > MAX_BYTES:
             raise ValueError(f"memory={capacity} needs {needed / 2**30:.0f} GiB; the limit is {MAX_BYTES >> 30} GiB")
         super().__init__(
             width=width,
+            action_count=action_count,
             batch_size=batch_size,
             states=np.zeros((capacity, width), np.float32),
             actions=np.zeros(capacity, np.int64),
@@ -82,9 +87,23 @@ class ReplayMemory(Struct):
         columns = {name: getattr(self, name)[: len(self)] for name in _COLUMNS}
         return {**columns, "random": self.random, "added": np.array(self.added)}
 
-    def set_state(self, state: dict[str, np.ndarray], actions: int) -> None:
+    def set_state(self, state: dict[str, np.ndarray]) -> None:
+        """Takes the columns out of `state` one by one, so that a large memory is never held twice."""
+        if ((state["actions"] < 0) | (state["actions"] >= self.action_count)).any():  # kernels index by them
+            raise ValueError("the replay memory holds impossible actions")
         self.added, self.random[:] = max(0, int(state["added"])), state["random"]
         for name in _COLUMNS:
-            getattr(self, name)[: len(self)] = state[name]
-        if ((self.actions < 0) | (self.actions >= actions)).any():  # kernels index by them, unchecked
-            raise ValueError("the replay memory holds impossible actions")
+            stored, column = state.pop(name), getattr(self, name)
+            if (stored.shape, stored.dtype) == (column.shape, column.dtype) and stored.flags.carray:
+                self.update(**{name: stored})
+            else:
+                column[: len(self)] = stored
+
+    def resized(self, capacity: int, batch_size: int) -> "ReplayMemory":
+        """A memory of other sizes, with as many of the latest transitions as fit."""
+        other = ReplayMemory(capacity, self.width, self.action_count, batch_size, int(self.random[0]))
+        rows = np.arange(self.added - min(len(self), capacity), self.added) % self.capacity
+        for name in _COLUMNS:
+            getattr(other, name)[: len(rows)] = getattr(self, name)[rows]
+        other.added = len(rows)
+        return other

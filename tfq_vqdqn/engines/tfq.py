@@ -10,9 +10,11 @@ import numpy as np
 from tfq_vqdqn.engines.base import Engine, Training, build_optimizer
 from tfq_vqdqn.engines.on_device import device_executor
 from tfq_vqdqn.engines.replay import ReplayMemory
+from tfq_vqdqn.forks import uses_threads_of
 from tfq_vqdqn.models.backend import keras, tf
 from tfq_vqdqn.models.circuit_layer import circuit_layer_of
 from tfq_vqdqn.models.encoded import EncodedModel
+from tfq_vqdqn.models.keras_internals import forget_custom_gradients
 
 if TYPE_CHECKING:
     from tfq_vqdqn.devices.device import Device
@@ -51,7 +53,8 @@ class TFQEngine(Engine):
         self._features = tf.TensorSpec([None, width], tf.float32)
         self._failures: list[BaseException] = []
         # A built-in network gives equal states equal values, so they can be computed once.
-        self._repeatable = isinstance(model, EncodedModel) and not (device and device.shots)
+        self._sampled = bool(device and device.shots)
+        self._repeatable = isinstance(model, EncodedModel) and not self._sampled
         self._known_targets: dict[bytes, np.ndarray] = {}
         self._foreseen: tuple[np.ndarray | None, int] = None, 0
         self._executor = None
@@ -78,7 +81,8 @@ class TFQEngine(Engine):
         return action if state is foreseen else int(self.q_values(state[None]).argmax())
 
     def update(self, memory: ReplayMemory, upcoming: np.ndarray | None) -> float:
-        rows = memory.batch
+        # A foreseen action is sometimes dropped, which must not cost shots.
+        rows, upcoming = memory.batch, None if self._sampled else upcoming
         states, next_states, discounts = memory.states[rows], memory.next_states[rows], memory.discounts[rows]
         if not self._repeatable or len(self._known_targets) > _MAX_KNOWN_TARGETS:
             self._known_targets.clear()
@@ -110,7 +114,7 @@ class TFQEngine(Engine):
 
     def refresh_target(self, tau: float) -> None:
         self._known_targets.clear()
-        self._blend(tf.constant(tau, tf.float32))
+        self._run(self._blend, np.float32(tau))
 
     def get_weights(self) -> list[np.ndarray]:
         return list(self._model.get_weights())
@@ -125,13 +129,22 @@ class TFQEngine(Engine):
     def seed_shots(self, seed: int) -> None:
         self._runner.reseed(seed)
 
+    @property
+    def shot_state(self) -> Any:
+        return self._runner.generator.bit_generator.state
+
+    @shot_state.setter
+    def shot_state(self, state: Any) -> None:
+        self._runner.generator.bit_generator.state = state
+
     def release(self) -> None:
         self._foreseen = None, 0
 
     def _keys(self, states: np.ndarray) -> list[Any]:
         return [state.tobytes() for state in states] if self._repeatable else list(range(len(states)))
 
-    def _run(self, function: Any, *arrays: np.ndarray) -> tf.Tensor:
+    def _run(self, function: Any, *arrays: Any) -> tf.Tensor:
+        uses_threads_of("TensorFlow")
         try:
             return function(*map(tf.convert_to_tensor, arrays))
         except tf.errors.OpError:
@@ -213,7 +226,10 @@ class TFQEngine(Engine):
 
 
 def _graph(function: Callable[..., Any], *signature: tf.TensorSpec) -> Any:
-    return tf.function(function, autograph=False).get_concrete_function(*signature)
+    uses_threads_of("TensorFlow")
+    traced = tf.function(function, autograph=False).get_concrete_function(*signature)
+    forget_custom_gradients(traced.graph)
+    return traced
 
 
 def _after(earlier: tf.Tensor, value: tf.Tensor) -> tf.Tensor:

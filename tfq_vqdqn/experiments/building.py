@@ -24,11 +24,11 @@ _OPTIMIZERS = {
 _spare = threading.local()
 
 
-def build_agent(config: Config, env: gym.Env, recycle: bool = False) -> Agent:
-    """With `recycle`, the thread's previous network gets new weights, which is far quicker than building one."""
+def build_agent(config: Config, env: gym.Env, recycle: str | None = None) -> Agent:
+    """If `recycle` names the same code as last time, the thread's network gets new weights, which is far quicker."""
     if config.tabular:
         return TABULAR_AGENTS[config.agent.kind](env, seed=config.seed, **dict(config.agent))
-    key = config.env, config.model, config.classical_twin
+    key = recycle, config.env, config.model, config.classical_twin
     if recycle and getattr(_spare, "key", None) == key:
         network = _spare.network
         network.initialize(config.seed)
@@ -57,4 +57,6 @@ def _build_network(config: Config, env: gym.Env) -> EncodedModel:
         return circuit
     encoding = "basis" if config.model.encoding == "basis" else "onehot"
     size = circuit.count_params()
-    return MLP.for_env(env, seed=config.seed, parameters=size, encoding=encoding, activation="tanh")
+    return MLP.for_env(
+        env, seed=config.seed, parameters=size, encoding=encoding, activation="tanh", rescale=config.model.rescale
+    )

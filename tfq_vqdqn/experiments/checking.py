@@ -7,6 +7,7 @@ from tfq_vqdqn.devices.options import DeviceOptions
 from tfq_vqdqn.experiments.config import Config
 from tfq_vqdqn.experiments.environments import make_env
 from tfq_vqdqn.models.defaults import completed, encoding_and_circuit, mlp_encoding
+from tfq_vqdqn.observations.encoding import Encoding
 from tfq_vqdqn.observations.layout import Layout, discrete_actions
 from tfq_vqdqn.seeding import derive_seed
 from tfq_vqdqn.settings import suggest
@@ -31,21 +32,21 @@ def resolved(config: Config) -> Config:
             layout.check_tabular(actions)
             return config
         if config.model.kind == "mlp":
-            mlp_encoding(config.model, layout)
+            config = _without_idle_scale(config, mlp_encoding(config.model, layout))
             layers = (
                 2 if config.model.parameters else 3 if config.model.hidden is None else len(config.model.hidden) + 1
             )
             _check_groups(config, ["kernel", *["bias"] * config.model.bias, *(f"dense_{k}" for k in range(layers))])
             return config
         model = completed(config.model, env)
-    _, circuit = encoding_and_circuit(model, layout)
+    encoding, circuit = encoding_and_circuit(model, layout)
     _check_groups(
         config, ["angles", *(name for name in ("input_scale", "output_scale", "bias") if getattr(model, name))]
     )
     if config.quantum:
         for options in [*filter(None, [config.device]), *config.test.devices]:
             make_device(options, 0).runner(circuit)
-    config = config.replace(model=model)
+    config = _without_idle_scale(config.replace(model=model), encoding)
     obstacle = fused_obstacle(config, circuit)
     if config.engine == "fused" and obstacle:
         raise ValueError(obstacle)
@@ -69,6 +70,12 @@ def fused_obstacle(config: Config, circuit: VariationalCircuit | None = None) ->
     except ValueError as obstacle:
         return str(obstacle)
     return None
+
+
+def _without_idle_scale(config: Config, encoding: Encoding) -> Config:
+    """Where nothing is rescaled, the key takes one fixed value, so that equal runs have equal fingerprints."""
+    idle = config.model.rescale == "observed" and not encoding.takes_scale and config.model.encoding != "amplitude"
+    return config.replace(model=config.model.replace(rescale="bounds")) if idle else config
 
 
 def _check_groups(config: Config, groups: list[str]) -> None:

@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from tfq_vqdqn.agents.options import DQNOptions, EvaluationOptions, MonteCarloOptions, QLearningOptions, SARSAOptions
+from tfq_vqdqn.agents.options import DQNOptions, MonteCarloOptions, QLearningOptions, SARSAOptions
 from tfq_vqdqn.devices.options import MAX_SHOTS, DeviceOptions
+from tfq_vqdqn.evaluation.options import EvaluationOptions
 from tfq_vqdqn.models.options import CircuitOptions, MLPOptions
 from tfq_vqdqn.settings import Count, NonNegative, Number, Positive, Settings, Share, Whole, one_of
 

@@ -5,10 +5,10 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Executor, Future, wait
 from contextlib import ExitStack, contextmanager
 from itertools import islice
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import loky
 
@@ -29,11 +29,25 @@ _ONE_THREAD = dict.fromkeys(
 )
 
 
+_MOST_CANCELLATIONS = 10
+
+
+class _Attempt(NamedTuple, Generic[Key]):
+    key: Key
+    job: Job
+    alone: bool = False
+    cancelled: int = 0
+
+
 class Workers(NamedTuple):
-    """`executor` gives a working executor, also after a crash. `size` may change, as on a growing cluster."""
+    """`executor` gives a working executor, also after a crash. `size` may change, as on a growing cluster.
+
+    `crash` is the error of a job that was on a worker which died, whether or not it was to blame.
+    """
 
     executor: Callable[[], Executor]
     size: Callable[[], int]
+    crash: type[BaseException]
 
 
 @contextmanager
@@ -48,7 +62,7 @@ def local_workers(count: int | None) -> Iterator[Workers]:
 
     interrupted = True
     try:
-        yield Workers(executor, lambda: size)
+        yield Workers(executor, lambda: size, BrokenExecutor)
         interrupted = False
     finally:
         for pool in pools:
@@ -72,7 +86,7 @@ def _follow_parent() -> None:
 def dask_workers(scheduler: Any) -> Iterator[Workers]:
     """`scheduler` is an address, a cluster or a Client. A Client is left open."""
     try:
-        from distributed import Client
+        from distributed import Client, KilledWorker
     except ImportError:
         raise ValueError("a scheduler needs Dask: install the package with its extra, as '.[dask]'") from None
     with ExitStack() as stack:
@@ -84,37 +98,39 @@ def dask_workers(scheduler: Any) -> Iterator[Workers]:
                 raise ValueError(f"no Dask scheduler answers at {scheduler}") from None
         executor = client.get_executor(pure=False)
         stack.callback(executor.shutdown, wait=False)
-        yield Workers(lambda: executor, lambda: max(1, sum(client.nthreads().values())))
+        yield Workers(lambda: executor, lambda: max(1, sum(client.nthreads().values())), KilledWorker)
 
 
 def run_jobs(jobs: Iterable[tuple[Key, Job]], workers: Workers) -> Iterator[tuple[Key, dict[str, bytes]]]:
     """Yields each job's files as it ends. Only a few jobs are out at once, so memory does not grow with the study.
 
-    A crash breaks a local pool with all its jobs. Those then run one at a time, so only the culprit fails.
+    A crash takes other jobs down with it. Those then run one at a time, so only the culprit fails. Jobs that a
+    cluster's restart cancels are sent again.
     """
     waiting = iter(jobs)
-    running: dict[Future[dict[str, bytes]], tuple[Key, Job]] = {}
-    suspects: list[tuple[Key, Job]] = []
+    running: dict[Future[dict[str, bytes]], _Attempt[Key]] = {}
+    suspects: list[_Attempt[Key]] = []
+
+    def submit(attempt: _Attempt[Key]) -> None:
+        try:
+            running[workers.executor().submit(run_job, attempt.job)] = attempt
+        except BrokenExecutor:
+            suspects.append(attempt)
+
     while True:
         if suspects and not running:
-            key, job = suspects.pop()
-            yield key, _files(workers.executor().submit(run_job, job))
-            continue
-        for key, job in [] if suspects else islice(waiting, max(0, 4 * workers.size() - len(running))):
-            try:
-                running[workers.executor().submit(run_job, job)] = key, job
-            except BrokenExecutor:
-                suspects.append((key, job))
+            submit(suspects.pop()._replace(alone=True))
+        elif not suspects and not any(attempt.alone for attempt in running.values()):
+            for key, job in islice(waiting, max(0, 4 * workers.size() - len(running))):
+                submit(_Attempt(key, job))
         if not running and not suspects:
             return
         for future in wait(running, timeout=5, return_when=FIRST_COMPLETED).done:
-            key, job = running.pop(future)
-            if isinstance(future.exception(), BrokenExecutor):
-                suspects.append((key, job))
+            attempt = running.pop(future)
+            error = CancelledError("the cluster cancelled it") if future.cancelled() else future.exception()
+            if isinstance(error, CancelledError) and attempt.cancelled < _MOST_CANCELLATIONS:
+                submit(attempt._replace(cancelled=attempt.cancelled + 1))
+            elif isinstance(error, workers.crash) and not attempt.alone:
+                suspects.append(attempt)
             else:
-                yield key, _files(future)
-
-
-def _files(future: Future[dict[str, bytes]]) -> dict[str, bytes]:
-    error = future.exception()
-    return failure_files(error) if error else future.result()
+                yield attempt.key, failure_files(error) if error else future.result()

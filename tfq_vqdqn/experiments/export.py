@@ -64,7 +64,7 @@ def export(
     programs = [f"program{suffix}" for suffix in suffixes] if version == 3 and not device else []
     texts |= {name: network.to_qasm(None, 3, setting) for setting, name in enumerate(programs)}
 
-    head, actions = network.head, network.action_count
+    head, actions, statistics = network.head, network.action_count, getattr(agent, "statistics", {})
     readout = {
         "formula": _FORMULA,
         "qasm_version": version,
@@ -78,7 +78,8 @@ def export(
             for setting in circuit.settings
         ],
         "device": device and runner and {"name": device.name, **asdict(runner.placement)},
-        "encoding": encoding.get_config(),
+        "encoding": (encoding.with_scale(encoding.scale) if encoding.takes_scale else encoding).get_config(),
+        "normalization": {key: value.tolist() for key, value in statistics.items() if key.startswith("observation")},
         "programs": programs,
         "circuits": entries,
     }

@@ -13,10 +13,11 @@ from typing import Any
 import tomli_w
 
 from tfq_vqdqn.experiments.config import Config
+from tfq_vqdqn.experiments.environments import check_imports_nothing
 from tfq_vqdqn.experiments.sources import load_config
 from tfq_vqdqn.files import MODEL_FILE
 
-FORMAT = 1
+FORMAT = 2
 CONFIG, VERSIONS, EPISODES, CHECKPOINT = "config.toml", "versions.json", "episodes.csv", "checkpoint.keras"
 # Written last, so it marks a finished run.
 RESULT = "result.json"
@@ -26,8 +27,15 @@ _LIBRARIES = (
 )
 
 
+class Damaged(ValueError):
+    """A file that cannot be what the package wrote."""
+
+
 def opening_files(config: Config) -> dict[str, str]:
-    return {VERSIONS: _versions(), CONFIG: tomli_w.dumps(config.to_table())}
+    return {
+        VERSIONS: as_json({"python": platform.python_version(), **library_versions()}),
+        CONFIG: tomli_w.dumps(config.to_table()),
+    }
 
 
 def closing_files(log: Mapping[str, Sequence[Any]], result: Mapping[str, Any]) -> dict[str, str]:
@@ -46,10 +54,15 @@ def read_json(path: Path) -> dict[str, Any]:
         content = json.loads(path.read_text(encoding="utf-8-sig"))
         newer = content["format"] > FORMAT
     except (ValueError, KeyError, TypeError):
-        raise ValueError(f"{path} is truncated, damaged, or not from tfq_vqdqn") from None
+        raise Damaged(f"{path} is truncated, damaged, or not from tfq_vqdqn") from None
     if newer:
         raise ValueError(f"{path} has format {content['format']}, which is newer than {FORMAT}; upgrade tfq_vqdqn")
     return dict(content)
+
+
+def is_stored_config(source: Any) -> bool:
+    """Whether this is the config file of a run folder."""
+    return isinstance(source, str | Path) and Path(source).name == CONFIG and Path(source).with_name(VERSIONS).exists()
 
 
 def read_config(folder: Path) -> Config:
@@ -57,6 +70,28 @@ def read_config(folder: Path) -> Config:
         raise ValueError(f"{folder} is not a run folder: it lacks {CONFIG} or {VERSIONS}")
     read_json(folder / VERSIONS)
     return load_config(folder / CONFIG)
+
+
+def is_finished(folder: Path) -> bool:
+    """Whether the run's results are all there. A crash of the machine can leave files that are named but empty."""
+    try:
+        whole = all((folder / name).stat().st_size for name in (CONFIG, VERSIONS, EPISODES, MODEL_FILE))
+        return whole and "mean_return" in read_json(folder / RESULT)
+    except (FileNotFoundError, Damaged):
+        return False
+
+
+def read_versions(folder: Path) -> dict[str, str]:
+    """Those of the libraries with which the run was made."""
+    return {name: number for name, number in read_json(folder / VERSIONS).items() if name not in ("format", "python")}
+
+
+def with_named_env(config: Config, env_id: str | None) -> Config:
+    """A stored config, with the environment that the user names in place of its own, which is never imported."""
+    if env_id is None:
+        check_imports_nothing(config.env)
+        return config
+    return config.replace(env=config.env.replace(id=env_id))
 
 
 def read_finished_config(folder: Path) -> Config:
@@ -83,5 +118,5 @@ def read_episodes(folder: Path) -> Any:
 
 
 @cache
-def _versions() -> str:
-    return as_json({"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES.split()}})
+def library_versions() -> dict[str, str]:
+    return {name: version(name) for name in _LIBRARIES.split()}

@@ -28,13 +28,18 @@ _DEVICE_COLUMNS = ["variant", "seed", "device", "shots", "mean_return", "changed
 
 @dataclass(frozen=True)
 class Results:
-    """A run's `status` is "finished", "failed" or "missing". In `devices`, 0 shots means exact values."""
+    """A run's `status` is "finished", "failed" or "missing". In `devices`, 0 shots means exact values.
+
+    Where runs differ in library versions, each set of versions makes variants of its own, and `libraries` names
+    each variant's.
+    """
 
     folder: Path
     title: str
     configs: dict[str, Config]
     runs: pd.DataFrame
     devices: pd.DataFrame
+    libraries: dict[str, str]
 
     def of(self, variant: str) -> pd.DataFrame:
         """The variant's runs that were attempted. Those that failed count as unsolved."""
@@ -57,14 +62,51 @@ def read_results(path: Path) -> Results:
     else:
         raise ValueError(f"{path} is neither a study nor a run: it has no {MANIFEST} or {folder.CONFIG}")
 
-    runs, devices = [], []
-    for variant, seed, place in places:
-        row: dict[str, Any] = {"variant": variant, "seed": seed, "folder": place, "status": "missing"}
-        if (path / place / folder.RESULT).exists():
-            row |= {**folder.read_json(path / place / folder.RESULT), "status": "finished"}
-            devices += [{**row, **tested, "shots": tested["shots"] or 0} for tested in row["devices"]]
-        elif (path / place / FAILURE).exists():
-            row |= {"status": "failed", "error": folder.read_json(path / place / FAILURE)["error"]}
-        runs.append({**row, "solved": bool(row.get("solved"))})
-    table = pd.DataFrame(runs, columns=_RUN_COLUMNS).astype(dict.fromkeys(_NUMBERS, float))
-    return Results(path, title, configs, table, pd.DataFrame(devices, columns=_DEVICE_COLUMNS))
+    runs = [_read_run(path, *place) for place in places]
+    configs, libraries = _split_by_versions(runs, configs)
+    devices = [row for run in runs if run.get("devices") for row in _device_rows(run, configs[run["variant"]])]
+    for run in runs:  # a failure is unsolved, but without a target nothing is
+        judged = configs[run["variant"]].target is not None and run["status"] != "missing"
+        run["solved"] = bool(run.get("solved")) if judged else None
+    table = pd.DataFrame(runs, columns=_RUN_COLUMNS).astype({**dict.fromkeys(_NUMBERS, float), "solved": "boolean"})
+    return Results(path, title, configs, table, pd.DataFrame(devices, columns=_DEVICE_COLUMNS), libraries)
+
+
+def _read_run(path: Path, variant: str, seed: int, place: str) -> dict[str, Any]:
+    row = {"variant": variant, "seed": seed, "folder": place, "status": "missing"}
+    if (path / place / folder.RESULT).exists():
+        versions = folder.read_versions(path / place)
+        return row | folder.read_json(path / place / folder.RESULT) | {"status": "finished", "versions": versions}
+    if (path / place / FAILURE).exists():
+        return row | {"status": "failed", "error": folder.read_json(path / place / FAILURE)["error"]}
+    return row
+
+
+def _split_by_versions(
+    runs: list[dict[str, Any]], configs: dict[str, Config]
+) -> tuple[dict[str, Config], dict[str, str]]:
+    """Renames the runs' variants. Failed and missing runs go with the first finished one of their variant."""
+    versions = pd.DataFrame([run["versions"] for run in runs if "versions" in run])
+    differing = [name for name in versions if versions[name].nunique(dropna=False) > 1]
+    if not differing:
+        return configs, {}
+    labels = [
+        "versions" in run and ", ".join(f"{name} {run['versions'].get(name, 'absent')}" for name in differing)
+        for run in runs
+    ]
+    first = {run["variant"]: label for run, label in reversed(list(zip(runs, labels, strict=True))) if label}
+    split, libraries = {}, {}
+    for run, own in zip(runs, labels, strict=True):
+        label = own or first.get(run["variant"], "not run")
+        config, run["variant"] = configs[run["variant"]], f"{run['variant']} ({label})"
+        split[run["variant"]], libraries[run["variant"]] = config, label
+    return split, libraries
+
+
+def _device_rows(run: dict[str, Any], config: Config) -> list[dict[str, Any]]:
+    """A device's own seed is part of its name, and one that is listed twice counts once."""
+    rows = {}
+    for options, tested in zip(config.test.device_grid(), run["devices"], strict=True):
+        name = tested["device"] + ("" if options.seed is None else f", seed {options.seed}")
+        rows[name, tested["shots"]] = {**run, **tested, "device": name, "shots": tested["shots"] or 0}
+    return list(rows.values())

@@ -1,5 +1,6 @@
 """One training run, from a preset or a config, with or without a folder."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -8,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from tfq_vqdqn.experiments import folder
 from tfq_vqdqn.experiments.config import Config
-from tfq_vqdqn.experiments.environments import make_env
-from tfq_vqdqn.experiments.sources import load_config
+from tfq_vqdqn.experiments.environments import check_imports_nothing, env_maker, make_env
+from tfq_vqdqn.experiments.sources import env_name, load_config, normalised
 from tfq_vqdqn.files import MODEL_FILE, is_empty, locked, replacing, write_text
+from tfq_vqdqn.user_code import with_place
 
 if TYPE_CHECKING:
     from tfq_vqdqn.agents.agent import Agent
@@ -56,8 +58,16 @@ def train(
         overrides: Config keys to change, dotted or nested.
     """
     given = {"seed": seed, "engine": engine, "train.episodes": episodes, "train.steps": steps}
-    config = load_config(source, overrides or {}, {key: value for key, value in given.items() if value is not None})
+    config = load_source(source, overrides or {}, {key: value for key, value in given.items() if value is not None})
     return train_config(config, None if out is None else Path(out), resume, callbacks, verbose)
+
+
+def load_source(source: str | Path | Mapping[str, Any], *overrides: Mapping[str, Any]) -> Config:
+    """As `load_config`, but a run folder's config imports an environment only if `overrides` names it."""
+    config = load_config(source, *overrides)
+    if folder.is_stored_config(source) and not any("id" in normalised(layer).get("env", {}) for layer in overrides):
+        check_imports_nothing(config.env)
+    return config
 
 
 def train_config(
@@ -89,10 +99,15 @@ def _open_folder(out: Path, config: Config, resume: bool) -> None:
             write_text(out / name, text)
     elif not resume:
         raise ValueError(f"another process has just started a run in {out}")
-    elif ((stored := folder.read_config(out)).fingerprint(), stored.seed) != (config.fingerprint(), config.seed):
+    elif _identity(stored := folder.read_config(out)) != _identity(config):
         theirs, ours = stored.to_table(), config.to_table()
         changed = sorted(key for key in {*theirs, *ours} - {"description"} if theirs.get(key) != ours.get(key))
         raise ValueError(f"cannot resume {out}: its {folder.CONFIG} differs in {', '.join(changed)}")
+
+
+def _identity(config: Config) -> tuple[str, int]:
+    """Whichever module the environment is now found in."""
+    return config.replace(env=config.env.replace(id=env_name(config.env.id))).fingerprint(), config.seed
 
 
 def _run(config: Config, out: Path | None, callbacks: Sequence[Any], verbose: int) -> Run:
@@ -102,38 +117,45 @@ def _run(config: Config, out: Path | None, callbacks: Sequence[Any], verbose: in
     from tfq_vqdqn.models.backend import keras
 
     checkpoint = out and out / folder.CHECKPOINT
-    if out and (out / folder.RESULT).exists():
+    if out and folder.is_finished(out):
         agent = load(out)
         outcome = Outcome(folder.read_episodes(out).to_dict("list"), folder.read_json(out / folder.RESULT))
     else:
-        with make_env(config.env) as env:
+        make = env_maker(config.env)
+        with make() as env:
             agent = load(checkpoint) if checkpoint and checkpoint.exists() else build_agent(config, env)
             try:
-                outcome = train_and_test(agent, env, config, checkpoint, callbacks, verbose)
+                outcome = train_and_test(agent, env, make, config, checkpoint, callbacks, verbose)
             except ValueError as failure:
                 if not out:
                     raise
                 agent.save(out / LAST_GOOD)
-                raise ValueError(f"{failure}. The last good weights are in {out / LAST_GOOD}") from failure
-            if out:
-                _close_folder(out, agent, env, config, outcome)
+                failure.args = (f"{failure}. The last good weights are in {out / LAST_GOOD}",)
+                raise
+        if out:
+            agent.save(out / MODEL_FILE)
+            for name, text in folder.closing_files(*outcome).items():
+                write_text(out / name, text)
     if checkpoint:
         checkpoint.unlink(missing_ok=True)
+        _draw_pictures(checkpoint.parent, agent, config, outcome.log)
     history = keras.callbacks.History()
     history.epoch, history.history = (list(range(agent.episodes)), {name: list(c) for name, c in outcome.log.items()})
     return Run(agent, history, outcome.result, config, out)
 
 
-def _close_folder(out: Path, agent: "Agent", env: Any, config: Config, outcome: Any) -> None:
+def _draw_pictures(out: Path, agent: "Agent", config: Config, log: Mapping[str, Sequence[Any]]) -> None:
+    """Those that are missing. The results are safe by now, and no picture is worth an error."""
     from tfq_vqdqn.pictures.run import learning_curve, policy_picture
 
-    agent.save(out / MODEL_FILE)
-    figures = {
-        "learning-curve.png": learning_curve(outcome.log, config.target),
-        "policy.png": policy_picture(agent, env),
-    }
-    for name, figure in figures.items():
-        with replacing(out / name) as draft:
-            figure.savefig(draft)
-    for name, text in folder.closing_files(*outcome).items():
-        write_text(out / name, text)
+    def policy() -> Any:
+        with make_env(config.env) as env:
+            return policy_picture(agent, env)
+
+    for name, draw in {"learning-curve.png": lambda: learning_curve(log, config.target), "policy.png": policy}.items():
+        try:
+            if not (out / name).exists():
+                with replacing(out / name) as draft:
+                    draw().savefig(draft)
+        except Exception as error:
+            warnings.warn(f"{name} could not be drawn: {with_place(error)}", stacklevel=2)

@@ -16,7 +16,7 @@ MAX_FILE_BYTES = 2**20
 _PRESETS = resources.files(__package__) / "presets"
 _DEFAULT_KINDS = {"agent": "dqn", "model": "circuit", "optimizer": "rmsprop", "exploration": "exponential"}
 # What a table keeps when its kind changes.
-_SHARED_KEYS = {"gamma", "exploration", "max_episode_steps", "learning_rate", "learning_rates", "loss"}
+_SHARED_KEYS = {"gamma", "exploration", "max_episode_steps", "learning_rate", "learning_rates", "loss", "rescale"}
 # Giving one of a pair replaces the other.
 _ALTERNATIVES = {"train": ("episodes", "steps"), "model": ("hidden", "parameters")}
 # Tables whose keys are the user's own words, so that their case matters.
@@ -117,6 +117,11 @@ def normalised(table: Mapping[str, Any]) -> Table:
     return result
 
 
+def env_name(env_id: object) -> str:
+    """Without the module in which it is found."""
+    return str(env_id).rpartition(":")[2]
+
+
 def _kind(table: Table, section: str) -> str:
     entries = table.get(section)
     return str(
@@ -133,7 +138,7 @@ def _merged(base: Table, layer: Table) -> Table:
                 old = {name: old[name] for name in old.keys() & _SHARED_KEYS}
                 if key == "agent":
                     old.pop("learning_rate", None)
-            elif key == "env" and value.get("id", old.get("id")) != old.get("id"):
+            elif key == "env" and env_name(value.get("id", old.get("id"))) != env_name(old.get("id")):
                 old = {}
             if value.keys() & set(pair := _ALTERNATIVES.get(key, ())):
                 old = {name: entry for name, entry in old.items() if name not in pair}

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
+import cloudpickle
 
 from tfq_vqdqn.experiments import folder
-from tfq_vqdqn.experiments.environments import known_env_id
 from tfq_vqdqn.experiments.executors import dask_workers, local_workers, run_jobs
+from tfq_vqdqn.experiments.study_homes import find_homes
 from tfq_vqdqn.experiments.study_plan import Plan, Variant, plan_study
 from tfq_vqdqn.experiments.study_worker import FAILURE, Job
 from tfq_vqdqn.files import is_empty, locked, replacing, write_text
@@ -56,6 +56,7 @@ def study(
 
     Args:
         out: The study's folder. Calling again runs only what is missing or failed there.
+        seeds: How many. By default the source's number, or as many as the folder has if that is more.
         workers: Local processes; the default is one for each core.
         scheduler: A Dask Client, cluster or scheduler address, to use in place of local processes.
         overrides: Keys to change in every variant.
@@ -64,11 +65,13 @@ def study(
     if workers and scheduler is not None:
         raise ValueError("workers sets the local pool's size; with a scheduler, the cluster sets it")
     out = Path(out)
+    earlier = None
     if not is_empty(out):
         if not (out / MANIFEST).exists():
             raise ValueError(f"{out} holds other files than a study: choose another folder")
-        folder.read_json(out / MANIFEST)
-    plan = plan_study(source, {**(overrides or {}), **({} if seeds is None else {"seeds": seeds})})
+        manifest = folder.read_json(out / MANIFEST)
+        earlier = range(manifest["first_seed"], manifest["first_seed"] + manifest["seeds"])
+    plan = plan_study(source, {**(overrides or {}), **({} if seeds is None else {"seeds": seeds})}, earlier)
 
     pool = local_workers(workers) if scheduler is None else dask_workers(scheduler)
     with pool as running, locked(out):
@@ -86,13 +89,12 @@ def study(
 
 
 def _write_manifest(out: Path, plan: Plan) -> dict[Path, Variant]:
-    """A config's runs are found by its fingerprint, so a renamed variant keeps them and a changed one does not."""
-    by_fingerprint = {path.name.rpartition("-")[2]: path for path in (out / "runs").glob("*-*")}
-    homes, entries = {}, []
-    for variant in plan.variants:
-        home = by_fingerprint.setdefault(variant.config.fingerprint(), out / "runs" / variant.folder_name)
-        homes[home] = variant
-        entries.append({"name": variant.name, "folder": f"runs/{home.name}", "config": variant.config.to_table()})
+    places = find_homes(out / "runs", plan)
+    homes = dict(zip(places, plan.variants, strict=True))
+    entries = [
+        {"name": variant.name, "folder": f"runs/{home.name}", "config": variant.config.to_table()}
+        for home, variant in zip(places, plan.variants, strict=True)
+    ]
     manifest = {"title": plan.title, "first_seed": plan.seeds.start, "seeds": len(plan.seeds), "variants": entries}
     write_text(out / MANIFEST, folder.as_json(manifest))
     return homes
@@ -100,10 +102,10 @@ def _write_manifest(out: Path, plan: Plan) -> dict[Path, Variant]:
 
 def _missing_jobs(homes: dict[Path, Variant], seeds: range) -> Iterator[tuple[Path, Job]]:
     for home, variant in homes.items():
-        spec = gym.registry.get(known_env_id(variant.config.env.id) or "")
+        maker = cloudpickle.dumps(variant.make_env)
         for seed in seeds:
-            if not (home / f"seed-{seed}" / folder.RESULT).exists():
-                yield home / f"seed-{seed}", Job(variant.config.replace(seed=seed), spec)
+            if not folder.is_finished(path := home / f"seed-{seed}"):
+                yield path, Job(variant.config.replace(seed=seed), maker, variant.code.digest, variant.code.modules)
 
 
 def _store(path: Path, files: dict[str, bytes]) -> None:
@@ -111,4 +113,4 @@ def _store(path: Path, files: dict[str, bytes]) -> None:
         draft.mkdir()
         for name, content in files.items():
             (draft / name).write_bytes(content)
-        shutil.rmtree(path, ignore_errors=True)  # an earlier failure
+        shutil.rmtree(path, ignore_errors=True)  # an earlier failure, or a damaged run

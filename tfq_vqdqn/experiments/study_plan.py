@@ -10,10 +10,12 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from tfq_vqdqn.experiments.code_identity import CodeIdentity
 from tfq_vqdqn.experiments.config import Config
+from tfq_vqdqn.experiments.environments import EnvMaker, env_maker
 from tfq_vqdqn.experiments.sources import Table, load_config, normalised, read_table
-from tfq_vqdqn.files import slug
 from tfq_vqdqn.settings import Count, Settings, Whole
+from tfq_vqdqn.user_code import place_in_user_code
 
 MAX_VARIANTS = 1000
 
@@ -29,11 +31,8 @@ class _StudyKeys(Settings):
 class Variant:
     name: str
     config: Config
-
-    @property
-    def folder_name(self) -> str:
-        """Readable, safe on any file system, and different for every different config."""
-        return f"{slug(self.name)}-{self.config.fingerprint()}"
+    make_env: EnvMaker
+    code: CodeIdentity
 
 
 @dataclass(frozen=True)
@@ -43,10 +42,17 @@ class Plan:
     seeds: range
 
 
-def plan_study(source: str | Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> Plan:
-    """Later layers win: the file's preset, a variant's preset, the file, the variant, the axes, `overrides`."""
+def plan_study(source: str | Path | Mapping[str, Any], overrides: Mapping[str, Any], earlier: range | None) -> Plan:
+    """Later layers win: the file's preset, a variant's preset, the file, the variant, the axes, `overrides`.
+
+    The seeds of an `earlier` call on the same folder stay in the study, unless `overrides` gives their number.
+    """
     base, overrides = normalised(read_table(source)), normalised(overrides)
-    keys = _StudyKeys(**{k: layer.pop(k) for layer in (base, overrides) for k in _StudyKeys.model_fields if k in layer})
+    counted = "seeds" in overrides
+    given = {key: layer.pop(key) for layer in (base, overrides) for key in _StudyKeys.model_fields if key in layer}
+    keys = _StudyKeys(**{"first_seed": earlier.start, "seeds": len(earlier), **given} if earlier else given)
+    if earlier and not counted and keys.first_seed == earlier.start:
+        keys = keys.replace(seeds=max(keys.seeds, len(earlier)))
     axes = dict(_axes(keys.axes))
     if max(1, len(keys.variants)) * math.prod(map(len, axes.values())) > MAX_VARIANTS:
         raise ValueError(f"the study has more than {MAX_VARIANTS} variants")
@@ -72,7 +78,13 @@ def plan_study(source: str | Path | Mapping[str, Any], overrides: Mapping[str, A
 
     from tfq_vqdqn.experiments.checking import resolved
 
-    variants = [Variant(name, _naming(name, resolved, config)) for name, config in configs.items()]
+    variants, makers = [], {}
+    for name, config in configs.items():
+        checked = _naming(name, resolved, config)
+        if (key := repr(config.env)) not in makers:
+            maker = env_maker(config.env)
+            makers[key] = maker, CodeIdentity(maker.source)
+        variants.append(Variant(name, checked, *makers[key]))
     return Plan(
         str(base.get("description") or own_name), variants, range(keys.first_seed, keys.first_seed + keys.seeds)
     )
@@ -82,6 +94,8 @@ def _naming(variant: str, function: Any, *arguments: Any) -> Config:
     try:
         config: Config = function(*arguments)
     except ValueError as cause:
+        if place_in_user_code(cause):
+            raise
         raise ValueError(f"in the variant {variant!r}: {cause}") from None
     return config
 

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,12 +11,11 @@ import gymnasium as gym
 
 from tfq_vqdqn.agents.agent import Agent
 from tfq_vqdqn.agents.dqn import DQN
-from tfq_vqdqn.agents.greedy_evaluation import GreedyEvaluation
-from tfq_vqdqn.agents.options import reaches
+from tfq_vqdqn.callbacks.greedy_evaluation import GreedyEvaluation
+from tfq_vqdqn.evaluation.options import reaches
 from tfq_vqdqn.experiments.checking import make_device
 from tfq_vqdqn.experiments.checkpoints import Checkpoint
 from tfq_vqdqn.experiments.config import Config
-from tfq_vqdqn.experiments.environments import make_env
 from tfq_vqdqn.models.backend import keras
 
 
@@ -30,6 +29,7 @@ class Outcome(NamedTuple):
 def train_and_test(
     agent: Agent,
     env: gym.Env,
+    make_env: Callable[[], gym.Env],
     config: Config,
     checkpoint_path: Path | None = None,
     callbacks: Sequence[keras.callbacks.Callback] = (),
@@ -37,7 +37,7 @@ def train_and_test(
 ) -> Outcome:
     """`agent` is new, or loaded from a checkpoint of this config."""
     device = make_device(config.device, config.seed) if config.device else None
-    with make_env(config.env) as test_env:
+    with make_env() as test_env:
         evaluation = GreedyEvaluation(test_env, device, **dict(config.evaluation)) if config.evaluation else None
         if evaluation and agent.notes:
             evaluation.set_state(agent.notes["evaluation"])

@@ -1,1 +1,1 @@
-"""Keras layers, Q-networks and the paper's optimizer. The only place that imports TensorFlow Quantum."""
+"""Keras layers, networks and the paper's optimizer. The only place that imports TensorFlow."""

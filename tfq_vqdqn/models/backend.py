@@ -5,6 +5,10 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
+
+from tfq_vqdqn.forks import uses_threads_of
+
 
 @contextmanager
 def _silenced_stderr() -> Iterator[None]:
@@ -35,5 +39,12 @@ if tf.keras.layers.Layer is not keras.layers.Layer:
 import tensorflow_quantum as tfq  # noqa: E402
 
 register = keras.saving.register_keras_serializable("tfq_vqdqn")
+uses_threads_of("TensorFlow")
 
-__all__ = ["keras", "register", "tf", "tfq"]
+
+def value_of(variable: tf.Variable) -> np.ndarray:
+    """A read-only view, at a quarter of the cost of `variable.numpy()`."""
+    return np.asarray(memoryview(tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=variable.dtype)))
+
+
+__all__ = ["keras", "register", "tf", "tfq", "value_of"]

@@ -2,19 +2,25 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import cirq
 import numpy as np
 import sympy
 
+from tfq_vqdqn.circuits.elementary import Step
 from tfq_vqdqn.circuits.qasm import input_names
 from tfq_vqdqn.circuits.variational import VariationalCircuit, basis_gates
+from tfq_vqdqn.forks import uses_threads_of
 from tfq_vqdqn.models.backend import keras, register, tf, tfq
 from tfq_vqdqn.seeding import derive_seed, resolve_seed
 
 # From the angles of a circuit's symbolic steps (batch, steps) to its expectation values (batch, outputs).
 Executor = Callable[[tf.Tensor], tf.Tensor]
+
+# By layer. Each thread has its own, so that one on a device does not divert another.
+_executors: ContextVar[Mapping[int, Executor | None]] = ContextVar("executors")
 
 _ENTANGLERS = {"cx": cirq.CNOT, "cz": cirq.CZ}
 _POWERS = {"rx": cirq.XPowGate, "ry": cirq.YPowGate, "rz": cirq.ZPowGate}
@@ -33,7 +39,8 @@ class CircuitLayer(keras.layers.Layer):
         circuit: A Cirq circuit. Every symbol that is not an input is a trainable angle, in natural order.
         observables: One for each output: Cirq Pauli strings or sums, or text such as "Z0 Z1".
         inputs: The symbols that take features: a list in the features' order, or {symbol: feature number}.
-            With none, the layer takes one bit for each qubit, in the paper's basis encoding.
+            With none, the layer takes one bit for each qubit, in the paper's basis encoding: b turns
+            it by πb, also between 0 and 1, so that layers before it can learn.
         input_scale: Whether each input symbol has a trainable scale, which starts at 1.
         init_spread: The standard deviation of the starting angles.
         seed: Seeds the starting angles.
@@ -54,9 +61,8 @@ class CircuitLayer(keras.layers.Layer):
             circuit = VariationalCircuit(circuit, observables, inputs, input_scale)
         self.variational = circuit
         self.init_spread = init_spread
-        self._executor: Executor | None = None
         self.input_spec = keras.layers.InputSpec(shape=(None, circuit.feature_count))
-        body, read = _for_tfq(circuit), list(circuit.observables)
+        body, read = _for_tfq(circuit, circuit.body_steps), list(circuit.observables)
         self.input_scales = None
         if circuit.inputs:
             self.pqc = tfq.layers.ControlledPQC(body, read)
@@ -67,6 +73,7 @@ class CircuitLayer(keras.layers.Layer):
             self.pqc = tfq.layers.PQC(body, read, initializer="zeros")
             self.angles = self.pqc.parameters
             self._set_bits = tfq.convert_to_tensor([cirq.Circuit(basis_gates(q, 1)) for q in circuit.qubits])
+        self._turning_pqc = None
         self._empty = tfq.convert_to_tensor([cirq.Circuit()])
         self.initialize(seed)
 
@@ -77,17 +84,24 @@ class CircuitLayer(keras.layers.Layer):
         if self.input_scales is not None:
             self.input_scales.assign(tf.ones_like(self.input_scales))
 
-    def call(self, features: tf.Tensor) -> tf.Tensor:
+    def call(self, features: tf.Tensor, whole_bits: bool = False) -> tf.Tensor:
+        """`whole_bits` promises that, under basis encoding, every feature is 0 or 1."""
         circuit = self.variational
-        if self._executor:
-            return self._executor(self.step_angles(features))
+        if executor := _executors.get({}).get(id(self)):
+            return executor(self.step_angles(features))
+        uses_threads_of("TensorFlow")
         empty = tf.tile(self._empty, tf.shape(features)[:1])
-        if circuit.inputs:
-            weight, feature = zip(*(circuit.sources[s] for s in [*circuit.symbols, *circuit.inputs]), strict=True)
-            values = self.pqc([empty, self._products(features, weight, feature)])
-        else:
+        if whole_bits and not circuit.inputs:
             # Joined protocol buffers merge, so each qubit's gates are serialised once and never again.
             values = self.pqc(empty + tf.strings.reduce_join(tf.where(features > 0.5, self._set_bits, ""), 1))
+        else:
+            if not circuit.inputs and self._turning_pqc is None:
+                with tf.init_scope():
+                    self._turning_pqc = tfq.layers.ControlledPQC(
+                        _for_tfq(circuit, circuit.steps), circuit.observables[:]
+                    )
+            weight, feature = zip(*(circuit.sources[name] for name in _symbols(circuit)), strict=True)
+            values = (self._turning_pqc or self.pqc)([empty, self._products(features, weight, feature)])
         return tf.ensure_shape(values, self.compute_output_shape(features.shape))
 
     def compute_output_shape(self, input_shape: Any) -> tf.TensorShape:
@@ -109,11 +123,11 @@ class CircuitLayer(keras.layers.Layer):
     @contextmanager
     def running_on(self, executor: Executor | None) -> Iterator[None]:
         """While this is open, calls and traces go to `executor` in place of TensorFlow Quantum."""
-        self._executor = executor
+        token = _executors.set({**_executors.get({}), id(self): executor})
         try:
             yield
         finally:
-            self._executor = None
+            _executors.reset(token)
 
     def get_config(self) -> dict[str, Any]:
         base = {"name": self.name, "trainable": self.trainable, "dtype": self.dtype}
@@ -132,15 +146,19 @@ def circuit_layer_of(model: keras.Model) -> CircuitLayer:
     return layers[0]
 
 
-def _for_tfq(circuit: VariationalCircuit) -> cirq.Circuit:
-    """The body in elementary gates, since TFQ loses or trips over the symbols of several others.
+def _symbols(circuit: VariationalCircuit) -> list[str]:
+    return [*circuit.symbols, *circuit.inputs, *circuit.bits]
+
+
+def _for_tfq(circuit: VariationalCircuit, steps: Sequence[Step]) -> cirq.Circuit:
+    """A circuit of elementary gates, since TFQ loses or trips over the symbols of several others.
 
     TFQ also orders weights by sorting their names as strings, and cannot read a qubit that has no gate.
     """
-    names = [*circuit.symbols, *circuit.inputs]
+    names = _symbols(circuit)
     padded = dict(zip(names, map(sympy.Symbol, input_names("tfq_", len(names))), strict=True))
     operations = []
-    for name, positions, (factor, symbol) in circuit.body_steps:
+    for name, positions, (factor, symbol) in steps:
         exponent = factor / np.pi * padded[symbol] if symbol else factor / np.pi
         gate = _ENTANGLERS.get(name) or _POWERS[name](exponent=exponent, global_shift=-0.5)
         operations.append(gate(*(circuit.qubits[position] for position in positions)))

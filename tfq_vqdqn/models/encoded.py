@@ -1,35 +1,102 @@
 """What the built-in networks share: they take raw observations and carry their own encoding."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from tfq_vqdqn.models.backend import keras, tf
+import numpy as np
+
+from tfq_vqdqn.forks import uses_threads_of
+from tfq_vqdqn.models.backend import keras, tf, value_of
 from tfq_vqdqn.observations.encoding import Encoding
+from tfq_vqdqn.observations.scale import observed_scale
+
+_ROWS_FROM_A_DATASET = 4096
 
 
 class EncodedModel(keras.Model):
-    """Calling it encodes observations. Engines encode each one once, and call `from_features`."""
+    """Calling it encodes observations. Engines encode each one once, and call `from_features`.
+
+    An observed scale is the model's last weight, [centre, spread], so that it goes wherever the weights go. It is
+    not trained, and is not counted as parameters.
+    """
 
     def __init__(self, encoding: Encoding, action_count: int, **options: Any) -> None:
         super().__init__(**options)
-        self.encoding = encoding
+        self._unscaled = self._scaled = encoding
+        self._scale_seen = b""
         self.action_count = action_count
+        self.observation_scale = None
+        if encoding.takes_scale:
+            shape = 2, encoding.layout.width
+            self.observation_scale = self.add_weight("observation_scale", shape, "float64", "zeros", trainable=False)
+
+    @property
+    def encoding(self) -> Encoding:
+        if self.observation_scale is not None:
+            scale = value_of(self.observation_scale)
+            if scale.tobytes() != self._scale_seen:
+                self._scaled, self._scale_seen = self._unscaled.with_scale(scale), scale.tobytes()
+        return self._scaled
+
+    @property
+    def lacks_scale(self) -> bool:
+        return self.observation_scale is not None and self.encoding.centre is None
+
+    def adapt(self, observations: Any) -> None:
+        """Fixes the scale from these observations, in place of the first that training sees."""
+        if self.observation_scale is not None:
+            layout = self._unscaled.layout
+            self.observation_scale.assign(observed_scale(layout.rows(observations), layout))
+
+    def fit(self, x: Any = None, *arguments: Any, **options: Any) -> Any:
+        """Keras's `fit`. A model that has no scale yet takes it from `x`."""
+        uses_threads_of("TensorFlow")
+        if self.lacks_scale:
+            if isinstance(x, tf.data.Dataset):
+                self.adapt([row.numpy() for row, *_ in x.unbatch().take(_ROWS_FROM_A_DATASET)])
+            elif hasattr(x, "shape") or isinstance(x, list):
+                self.adapt(x)
+            else:
+                raise ValueError("a generator cannot be read twice: call model.adapt(observations) before fit")
+        return super().fit(x, *arguments, **options)
+
+    def predict(self, *arguments: Any, **options: Any) -> Any:
+        uses_threads_of("TensorFlow")
+        return super().predict(*arguments, **options)
+
+    def count_params(self) -> int:
+        return sum(weight.shape.num_elements() for weight in self.weights if weight is not self.observation_scale)
+
+    def set_weights(self, weights: Sequence[np.ndarray]) -> None:
+        """Without a last array for the scale, that stays as it is."""
+        if self.observation_scale is not None and len(weights) == len(self.weights) - 1:
+            weights = [*weights, self.observation_scale.numpy()]
+        super().set_weights(weights)
 
     def from_features(self, features: tf.Tensor) -> tf.Tensor:
         raise NotImplementedError
 
     def initialize(self, seed: int | None) -> None:
-        """Draws new starting weights."""
-        raise NotImplementedError
+        """Draws new starting weights, and forgets the scale."""
+        if self.observation_scale is not None:
+            self.observation_scale.assign(tf.zeros_like(self.observation_scale))
 
     def call(self, observations: Any) -> tf.Tensor:
         rows = tf.convert_to_tensor(observations)
         if tf.executing_eagerly():
             return self.from_features(tf.constant(self.encoding(rows.numpy())))
-        features = tf.numpy_function(self.encoding.__call__, [rows], tf.float32, stateful=False)
-        return self.from_features(tf.ensure_shape(features, [None, self.encoding.width]))
+        if self.observation_scale is None:
+            features = tf.numpy_function(self._unscaled.__call__, [rows], tf.float32, stateful=False)
+        else:
+            arguments = [rows, self.observation_scale]
+            features = tf.numpy_function(self._encode_with, arguments, tf.float32, stateful=False)
+        return self.from_features(tf.ensure_shape(features, [None, self._unscaled.width]))
+
+    def _encode_with(self, rows: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        return self._unscaled.with_scale(scale)(rows)
 
     def get_config(self) -> dict[str, Any]:
-        return {"name": self.name, "trainable": self.trainable, "encoding": self.encoding.get_config()}
+        return {"name": self.name, "trainable": self.trainable, "encoding": self._unscaled.get_config()}
 
     def get_build_config(self) -> None:
         """The constructor makes every weight, so loading has nothing to trace."""

@@ -60,7 +60,8 @@ class MLP(EncodedModel):
     def initialize(self, seed: int | None) -> None:
         """Glorot-uniform kernels and zero biases, as Keras would choose."""
         generator = np.random.default_rng(derive_seed(resolve_seed(seed), "weights"))
-        for weight in self.weights:
+        super().initialize(seed)
+        for weight in (weight for layer in self.dense for weight in layer.weights):
             limit = np.sqrt(6 / sum(weight.shape)) if len(weight.shape) == 2 else 0
             weight.assign(generator.uniform(-limit, limit, weight.shape))
 

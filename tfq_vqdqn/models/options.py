@@ -22,8 +22,9 @@ class CircuitOptions(Settings):
         bias: Whether to add a trainable bias to each Q-value.
         output_scale: Whether to multiply each by a trainable scale. On, but for the paper's two tasks.
         input_scale: Whether each uploaded angle has a trainable scale. On under angle encoding.
-        rescale: Under angle encoding: "bounds" maps each entry's range onto ±π/2, through arctan if it has
-            none; "arctan" uses that for all; "none" takes entries as angles.
+        rescale: Under angle encoding: "observed" centres and sizes each entry by the first observations, and takes
+            the arctan; "bounds" maps its declared range onto ±π/2, through arctan if it has none; "arctan" uses
+            that for all; "none" takes entries as angles.
         init_spread: The standard deviation of the starting angles: the paper's 0.01; 1 with an output scale.
     """
 
@@ -38,7 +39,7 @@ class CircuitOptions(Settings):
     bias: bool = True
     output_scale: bool | None = None
     input_scale: bool | None = None
-    rescale: Rescale = "bounds"
+    rescale: Rescale = "observed"
     init_spread: NonNegative | None = None
 
 
@@ -60,7 +61,7 @@ class MLPOptions(Settings):
     activation: Literal["relu", "tanh", "sigmoid", "linear"] = "relu"
     bias: bool = True
     encoding: Literal["onehot", "basis"] = "onehot"
-    rescale: Rescale = "bounds"
+    rescale: Rescale = "observed"
 
     @model_validator(mode="after")
     def _one_size(self) -> Self:

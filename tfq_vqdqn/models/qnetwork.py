@@ -41,7 +41,8 @@ class QNetwork(EncodedModel):
         print(model.circuit)
         model.to_qasm(12)
 
-    `get_weights()` gives the angles, input scales, output scales and biases, without those that it lacks.
+    `get_weights()` gives the angles, input scales, output scales and biases, without those that it lacks,
+    and last the observed scale if it has one.
     """
 
     def __init__(
@@ -78,7 +79,7 @@ class QNetwork(EncodedModel):
         *,
         inputs: Sequence[Any] | Mapping[Any, int] = (),
         input_scale: bool = False,
-        rescale: Rescale = "bounds",
+        rescale: Rescale = "observed",
         **options: Any,
     ) -> "QNetwork":
         """Your own circuit, with one observable for each action.
@@ -115,12 +116,13 @@ class QNetwork(EncodedModel):
         return figure
 
     def initialize(self, seed: int | None) -> None:
+        super().initialize(seed)
         self.quantum.initialize(seed)
         for weight in self.head.weights:
             weight.assign(np.full(weight.shape, float(weight is self.head.scale)))
 
     def from_features(self, features: tf.Tensor) -> tf.Tensor:
-        return self.head(self.quantum(features))
+        return self.head(self.quantum(features, whole_bits=True))
 
     def to_qasm(self, observation: Any = None, version: int = 2, setting: int | None = None) -> str:
         """OpenQASM for one observation, with qubit i measured into bit i.

@@ -1,19 +1,22 @@
 """Observations to features: the bits, angles or plain numbers that a model takes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any, Literal, get_args
 
 import numpy as np
 
 from tfq_vqdqn.observations.layout import Layout
+from tfq_vqdqn.observations.scale import declared_scale
 
-Rescale = Literal["bounds", "arctan", "none"]
+Rescale = Literal["observed", "bounds", "arctan", "none"]
 
 MAX_AMPLITUDES = 1024
 MAX_ONE_HOT = 65536
-# Physics simulations overshoot their declared bounds a little.
-_BOUND_SLACK = 1.1
+# Physics simulations overshoot their declared bounds a little. Much further, an angle would wrap around.
+_WIDEST_ANGLE = 1.1 * np.pi / 2
+# Past this an angle has no digits left in float32, and a network's loss is close to overflowing.
+_LARGEST_FEATURE = 1e9
 
 
 def bits_for(values: int) -> int:
@@ -28,15 +31,19 @@ class Encoding:
         kind: "basis" writes each column in binary, most significant bit first. "angle" keeps one number
             a column. "onehot" expands the discrete columns. "amplitude" gives the rotation angles that
             prepare the one-hot form as a state.
-        rescale: For "angle" and "onehot": "bounds" maps bounded columns linearly onto ±π/2 and unbounded
-            ones through arctan; "arctan" treats all as unbounded; "none" leaves them as they are.
+        rescale: For "angle" and "onehot": "observed" gives arctan((x - centre) / spread); "bounds" maps bounded
+            columns linearly onto ±π/2 and unbounded ones through arctan; "arctan" treats all as unbounded;
+            "none" leaves them as they are.
         bits: For "basis": the number of bits. Spare ones are leading zeros.
+        centre, spread: For "observed": a number for each column. Until there are some, the declared bounds stand in.
     """
 
     layout: Layout
     kind: Literal["basis", "angle", "onehot", "amplitude"]
     rescale: Rescale = "none"
     bits: int = 0
+    centre: list[float] | None = None
+    spread: list[float] | None = None
 
     def __post_init__(self) -> None:
         if self.rescale not in get_args(Rescale):
@@ -55,7 +62,8 @@ class Encoding:
         return sum(map(bits_for, layout.sizes))
 
     def get_config(self) -> dict[str, Any]:
-        return {"layout": self.layout.get_config(), "kind": self.kind, "rescale": self.rescale, "bits": self.bits}
+        config = {"layout": self.layout.get_config(), "kind": self.kind, "rescale": self.rescale, "bits": self.bits}
+        return config | ({"centre": self.centre, "spread": self.spread} if self.centre else {})
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Encoding":
@@ -68,13 +76,39 @@ class Encoding:
             return 2 ** bits_for(self._one_hot_width) - 1
         return {"basis": self.bits, "angle": self.layout.width, "onehot": self._one_hot_width}[self.kind]
 
+    @property
+    def takes_scale(self) -> bool:
+        """Whether any feature depends on `centre` and `spread`."""
+        rescaled = self.kind == "angle" or (self.kind == "onehot" and not self.layout.finite)
+        return rescaled and self.rescale == "observed"
+
+    @cached_property
+    def scale(self) -> np.ndarray:
+        """The [centre, spread] in force."""
+        return np.array([self.centre, self.spread]) if self.centre else declared_scale(self.layout)
+
+    def with_scale(self, scale: np.ndarray) -> "Encoding":
+        """From [centre, spread]. A spread of 0 anywhere means that no scale is known yet."""
+        centre, spread = scale.tolist() if scale[1].all() else (None, None)
+        return replace(self, centre=centre, spread=spread)
+
+    def convert(self, features: np.ndarray, earlier: "Encoding") -> None:
+        """Rewrites, in place, features that were encoded under another scale."""
+        places = np.cumsum([0, *((size or 1) if self.kind == "onehot" else 1 for size in self.layout.sizes)])
+        for column, (old, new) in enumerate(zip(earlier.scale.T, self.scale.T, strict=True)):
+            if self.kind == "angle" or not self.layout.discrete[column]:
+                angles = features[..., places[column]]
+                # In float32 a right angle lies just past π/2, where the tangent changes sign.
+                offsets = np.tan(np.clip(angles.astype(float), -1.5707963, 1.5707963))
+                angles[...] = np.arctan(offsets * (old[1] / new[1]) + (old[0] - new[0]) / new[1])
+
     def all_rows(self) -> np.ndarray:
         """Every observation of a finite space that this encoding can hold."""
         rows = self.layout.all_rows()
         return rows[: 2**self.bits] if self.kind == "basis" else rows
 
     def __call__(self, observations: Any) -> np.ndarray:
-        rows = self.layout.rows(observations)
+        rows = self.layout.rows(observations, labels=self.kind != "angle")
         if self.kind == "basis":
             features = self._binary(rows)
         elif self.kind == "angle":
@@ -91,20 +125,23 @@ class Encoding:
 
     @cached_property
     def _scaling(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Centres, factors, and which columns go through arctan. As rows, since broadcasting costs more."""
+        if self.rescale == "observed":
+            return self.scale[:1], 1 / self.scale[1:], np.ones((1, self.layout.width), bool)
         low, high = self.layout.bounds
         unbounded = ~np.isfinite(high - low) | (self.rescale == "arctan")
         low, high = np.where(unbounded, -np.pi / 2, low), np.where(unbounded, np.pi / 2, high)
-        # As one row each, since broadcasting them costs more than the arithmetic on one observation.
         return (low + high)[None] / 2, np.pi / np.where(high > low, high - low, 1)[None], unbounded[None]
 
     def _rescaled(self, rows: np.ndarray) -> np.ndarray:
         if self.rescale == "none":
-            return rows
+            return np.maximum(np.minimum(rows, _LARGEST_FEATURE), -_LARGEST_FEATURE)
         centre, factor, unbounded = self._scaling
         angles = (rows - centre) * factor
+        if self.rescale != "bounds":
+            return np.arctan(angles, out=angles)
         np.arctan(angles, out=angles, where=unbounded)
-        self.layout.refuse(rows, np.abs(angles) > _BOUND_SLACK * np.pi / 2)
-        return angles
+        return np.maximum(np.minimum(angles, _WIDEST_ANGLE, out=angles), -_WIDEST_ANGLE, out=angles)
 
     def _binary(self, rows: np.ndarray) -> np.ndarray:
         values = (rows - self.layout.bounds[0]).astype(np.int64)

@@ -95,8 +95,11 @@ class Layout:
     def state_numbers(self, rows: np.ndarray) -> np.ndarray:
         return np.asarray(np.ravel_multi_index(tuple((rows - self.bounds[0]).astype(int).T), self.sizes))
 
-    def rows(self, observations: Any) -> np.ndarray:
-        """A batch of observations, nested or already flat, as a checked array (batch, width)."""
+    def rows(self, observations: Any, labels: bool = False) -> np.ndarray:
+        """A batch of observations, nested or already flat, as a finite array (batch, width).
+
+        With `labels`, each discrete entry must be one of its declared values, as bits and tables need.
+        """
         try:
             if isinstance(self.parts, int) or _is_flat(observations):
                 rows = np.asarray(observations, float)
@@ -109,19 +112,18 @@ class Layout:
             ) from None
         if np.count_nonzero(np.isfinite(rows)) < rows.size:  # for one observation, far quicker than all()
             raise ValueError(f"an observation is NaN or infinite: {rows[~np.isfinite(rows).all(1)][0]}")
-        if any(self.discrete):
-            low, high = self.bounds
-            self.refuse(rows, ((rows < low) | (rows > high) | (rows % 1 != 0)) & self.discrete)
+        if labels and any(self.discrete):
+            self._check_labels(rows)
         return rows
 
-    def refuse(self, rows: np.ndarray, outside: np.ndarray) -> None:
-        """Raises for the first entry of `rows` that `outside` marks."""
+    def _check_labels(self, rows: np.ndarray) -> None:
+        low, high = self.bounds
+        outside = ((rows < low) | (rows > high) | (rows % 1 != 0)) & self.discrete
         if np.count_nonzero(outside):
             row, column = np.argwhere(outside)[0]
-            kind = "a whole number" if self.discrete[column] else "a number"
             raise ValueError(
                 f"observation value {rows[row, column]:g} is outside the encoding's range: entry {column} "
-                f"must be {kind} from {self.bounds[0][column]:g} to {self.bounds[1][column]:g}"
+                f"must be a whole number from {low[column]:g} to {high[column]:g}"
             )
 
 

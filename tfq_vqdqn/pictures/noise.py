@@ -25,7 +25,7 @@ def noise_picture(noiseless: Mapping[str, Any], results: Sequence[Mapping[str, A
     names = list(dict.fromkeys(result["device"] for result in results))
     for index, name in enumerate(names):
         own = sorted((r for r in results if r["device"] == name), key=lambda r: position[r["shots"]])
-        margins = [r["interval"][1] - r["mean_return"] if r["interval"] else 0 for r in own]
+        margins = np.abs([np.subtract(r["interval"] or [r["mean_return"]] * 2, r["mean_return"]) for r in own]).T
         places = [position[r["shots"]] + 0.04 * (index - (len(names) - 1) / 2) for r in own]
         means = [r["mean_return"] for r in own]
         entries.append((returns.errorbar(places, means, margins, marker="o", capsize=3, **line_style(index)), name))

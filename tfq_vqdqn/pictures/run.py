@@ -10,6 +10,7 @@ from gymnasium.envs.toy_text.frozen_lake import FrozenLakeEnv
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from tfq_vqdqn.envs.normalisers import Normalisers
 from tfq_vqdqn.pictures.style import line_style, panels
 
 if TYPE_CHECKING:
@@ -44,7 +45,8 @@ def policy_picture(agent: "Agent", env: gym.Env) -> Figure:
         return _lake(agent, np.asarray(env.unwrapped.desc, str))
     if 0 < agent.layout.state_count <= _MOST_LISTED_STATES:
         return _table(agent, agent.all_rows())
-    return _trajectory(agent, env)
+    with Normalisers(env).frozen_at(agent.statistics):
+        return _trajectory(agent, env)
 
 
 def _lake(agent: "Agent", tiles: np.ndarray) -> Figure:
@@ -85,7 +87,7 @@ def _trajectory(agent: "Agent", env: gym.Env) -> Figure:
         if ended or step % 125 == 0:
             observation, _ = env.reset(seed=step)
         observations.append(agent.layout.rows([observation])[0])
-        actions.append(agent.actions[policy.choose(observation)])
+        actions.append(agent.actions[policy.choose([observation])[0]])
         observation, _, terminated, truncated, _ = env.step(actions[-1])
         ended = terminated or truncated
     rows, chosen = np.array(observations), pd.Series(actions)

@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from tfq_vqdqn.experiments.results import Results
 from tfq_vqdqn.pictures.noise import shot_axis
 from tfq_vqdqn.pictures.style import add_legend, line_style, literal, logarithmic_x, panels
+from tfq_vqdqn.reports.statistics import FEWEST_FOR_AN_INTERVAL
 
 Tasks = Mapping[str, list[str]]
 _BESIDE = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
@@ -67,7 +68,7 @@ def solved_over_steps(results: Results, tasks: Tasks) -> Figure:
     return figure
 
 
-def final_scores(summary: pd.DataFrame, tasks: Tasks) -> Figure:
+def final_scores(summary: pd.DataFrame, results: Results, tasks: Tasks) -> Figure:
     labels = {"return": "final return", "solve_rate": "solve rate", "parameters": "parameters"}
     labels = {column: label for column, label in labels.items() if summary[column].notna().any()}
     tallest = max(map(len, tasks.values()))
@@ -77,7 +78,7 @@ def final_scores(summary: pd.DataFrame, tasks: Tasks) -> Figure:
         rows = summary.set_index("variant").loc[names]
         for column, label in labels.items():
             panel = next(remaining)
-            for index, (_, row) in enumerate(rows.iterrows()):
+            for index, (name, row) in enumerate(rows.iterrows()):
                 colour = line_style(index)["color"]
                 if column == "parameters":
                     panel.bar_label(
@@ -86,6 +87,8 @@ def final_scores(summary: pd.DataFrame, tasks: Tasks) -> Figure:
                 else:
                     panel.plot([row[f"{column}_low"], row[f"{column}_high"]], [index, index], color=colour)
                     panel.plot(row[column], index, "o", color=colour)
+                if column == "return" and len(seeds := results.of(str(name))["mean_return"]) < FEWEST_FOR_AN_INTERVAL:
+                    panel.plot(seeds, [index] * len(seeds), "|", color=colour)
             panel.set_yticks(range(len(names)), [literal(name) * (column == "return") for name in names], fontsize=8)
             panel.set(
                 xlabel=label, ylim=(len(names) - 0.5, -0.5), xlim=(-0.04, 1.04) if column == "solve_rate" else None

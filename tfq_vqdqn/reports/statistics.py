@@ -1,11 +1,13 @@
-"""Summaries over seeds. Intervals are 95%, and the same data always gives the same ones."""
+"""Summaries over seeds. Intervals are 95%, and tests check by simulation that they cover."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import stats
 
-RESAMPLES = 1000
+RESAMPLES = 2000
+# Seeds often either solve a task or fail it. With fewer than this, all solve it too often for any interval to hold.
+FEWEST_FOR_AN_INTERVAL = 10
 
 
 class Estimate(NamedTuple):
@@ -19,18 +21,34 @@ def interquartile_mean(values: np.ndarray, axis: int = 0) -> Any:
 
 
 def bootstrapped_iqm(values: np.ndarray) -> Estimate:
-    """Over the first axis. One seed has no interval."""
-    centre = interquartile_mean(values) if len(values) else np.nan
-    if len(values) < 2:
+    """Over the first axis. The same data always gives the same interval.
+
+    A plain percentile bootstrap is too narrow on few seeds, so its tails are widened as Student's are (Hesterberg).
+    """
+    count = len(values)
+    centre = interquartile_mean(values) if count else np.nan
+    if count < FEWEST_FOR_AN_INTERVAL:
         return Estimate(centre, centre * np.nan, centre * np.nan)
-    return Estimate(centre, *_bootstrap([values], interquartile_mean))
+    tail = stats.norm.sf(np.sqrt(count / (count - 1)) * stats.t.ppf(0.975, count // 2))
+    result = stats.bootstrap(
+        [values],
+        interquartile_mean,
+        n_resamples=RESAMPLES,
+        batch=max(1, 2**22 // values.size),
+        confidence_level=1 - 2 * tail,
+        method="percentile",
+        rng=np.random.default_rng(0),
+    )
+    return Estimate(centre, *result.confidence_interval)
 
 
-def rate(successes: int, trials: int) -> Estimate:
-    """With Wilson's interval."""
+def rate(successes: float, trials: int) -> Estimate:
+    """With the exact interval of Clopper and Pearson."""
     if not trials:
         return Estimate(np.nan, np.nan, np.nan)
-    return Estimate(successes / trials, *stats.binomtest(successes, trials).proportion_ci(method="wilson"))
+    low = stats.beta.ppf(0.025, successes, trials - successes + 1) if successes > 0 else 0.0
+    high = stats.beta.ppf(0.975, successes + 1, trials - successes) if successes < trials else 1.0
+    return Estimate(successes / trials, low, high)
 
 
 def median_with_unsolved(costs: np.ndarray) -> float:
@@ -39,19 +57,11 @@ def median_with_unsolved(costs: np.ndarray) -> float:
 
 
 def chance_of_beating(first: np.ndarray, second: np.ndarray) -> Estimate:
-    """The chance that a random seed of `first` scores higher than one of `second`; ties count half."""
+    """The chance that a random seed of `first` scores higher than one of `second`; ties count half.
 
-    def chance(ours: np.ndarray, theirs: np.ndarray, axis: int = -1) -> Any:
-        ranks = stats.rankdata(np.concatenate([ours, theirs], axis), axis=axis)[..., : len(first)]
-        return (ranks.mean(axis) - (len(first) + 1) / 2) / len(second)
-
-    interval = _bootstrap([first, second], chance) if min(len(first), len(second)) > 1 else (np.nan, np.nan)
-    return Estimate(float(chance(first, second)), *interval)
-
-
-def _bootstrap(samples: list[np.ndarray], statistic: Any) -> tuple[Any, Any]:
-    batch = max(1, 2**22 // sum(sample.size for sample in samples))
-    result = stats.bootstrap(
-        samples, statistic, n_resamples=RESAMPLES, batch=batch, method="percentile", rng=np.random.default_rng(0)
-    )
-    return result.confidence_interval.low, result.confidence_interval.high
+    Whatever the distributions, this varies no more than a rate over the smaller number of seeds (Birnbaum and Klose),
+    so it takes that rate's interval.
+    """
+    ranks = stats.rankdata(np.concatenate([first, second]))[: len(first)]
+    chance, seeds = (ranks.mean() - (len(first) + 1) / 2) / len(second), min(len(first), len(second))
+    return rate(chance * seeds, seeds)._replace(value=float(chance))

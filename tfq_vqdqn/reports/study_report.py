@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from tfq_vqdqn.experiments.results import Results, read_results
 from tfq_vqdqn.files import replacing, write_text
 from tfq_vqdqn.reports import figures, summaries
+from tfq_vqdqn.reports.statistics import FEWEST_FOR_AN_INTERVAL
 from tfq_vqdqn.reports.tables import as_csv, as_latex, as_markdown, readable
 
 SUMMARY_HEADINGS = {
@@ -50,9 +51,10 @@ _NOISE_HEADINGS = {
 }
 _NOTES = {
     "summary": "The final return is the interquartile mean, over finished seeds, of the returned agent's greedy play. "
-    "Brackets are 95% intervals: bootstrap for returns, Wilson for rates. Failed runs count as unsolved. Steps and "
+    "Brackets are 95% intervals: exact for rates, and for returns a bootstrap, which needs "
+    f"{FEWEST_FOR_AN_INTERVAL} seeds. Failed runs count as unsolved. Steps and "
     "episodes to solve are medians over all seeds, in which a seed that never reached the target ranks last.",
-    "learning-curves": "Interquartile means over seeds, with 95% bootstrap intervals. "
+    "learning-curves": "Interquartile means over seeds, with 95% bootstrap intervals where there are enough. "
     f"The training return is the mean of a run's last {summaries.SMOOTHING} episodes, exploration included. "
     "A run that has stopped keeps its last value, and a training curve ends where half of its runs have stopped.",
     "steps-to-solve": "When each seed's greedy evaluation first reached the target. "
@@ -129,7 +131,7 @@ def _sections(results: Results, tidy: dict[str, pd.DataFrame]) -> list[Section]:
         "summary",
         "Summary",
         readable(summary, SUMMARY_HEADINGS),
-        figures.final_scores(summary, tasks) if finished else None,
+        figures.final_scores(summary, results, tasks) if finished else None,
     )
     if len(tidy["curves"]):
         add("learning-curves", "Learning curves", figure=figures.learning_curves(tidy["curves"], tasks))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfq_vqdqn.agents.options import reaches
+from tfq_vqdqn.evaluation.options import reaches
 from tfq_vqdqn.experiments.folder import read_episodes
 from tfq_vqdqn.experiments.results import Results
 from tfq_vqdqn.reports.statistics import Estimate, bootstrapped_iqm, chance_of_beating, median_with_unsolved, rate
@@ -18,11 +18,13 @@ MOST_COMPARED = 20
 
 
 def tasks(results: Results) -> dict[str, list[str]]:
-    """The variants of each environment. Only they can be compared."""
+    """The variants of each environment and set of library versions. Only they can be compared."""
     groups: dict[str, list[str]] = {}
     for name, config in results.configs.items():
         options = [f"{key}={json.dumps(value, default=str)}" for key, value in config.env.options.items()]
-        groups.setdefault(", ".join([config.env.id, *options]), []).append(name)
+        groups.setdefault(
+            ", ".join([config.env.id, *options, *filter(None, [results.libraries.get(name)])]), []
+        ).append(name)
     return groups
 
 

@@ -7,8 +7,6 @@ as one address, and kernels read its arrays as bare pointers: they check no boun
 import hashlib
 import operator
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numba
@@ -28,6 +26,7 @@ from numba.extending import (
     unbox,
 )
 
+from tfq_vqdqn.simulator.kernel_cache import keep_on_disk
 from tfq_vqdqn.simulator.lanes import VECTOR_DTYPE, Pointer, splat, vector_type
 
 _WORD = ir.IntType(64)
@@ -47,10 +46,9 @@ def inline_kernel(function: Callable[..., Any]) -> Any:
 
 def entry_kernel(function: Callable[..., Any]) -> Any:
     """Compiles a function that Python calls. It runs without the GIL and is cached on disk."""
-    try:
-        return numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
-    except RuntimeError:  # neither the package's folder nor the user's cache is writable
-        return numba.njit(nogil=True, **_OPTIONS)(function)
+    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    keep_on_disk(dispatcher)
+    return dispatcher
 
 
 @inline_kernel
@@ -125,14 +123,6 @@ def _type_of(value: Any) -> types.Type:
     return types.float64 if isinstance(value, float) else types.int64
 
 
-@cache
-def _source_digest() -> str:
-    """Numba's cache misses edits to a kernel's callees in other files. In each type's name, this does not."""
-    package = Path(__file__).parents[1]
-    files = sorted(path for folder in ("simulator", "engines") for path in (package / folder).glob("*.py"))
-    return hashlib.blake2b(b"".join(path.read_bytes() for path in files), digest_size=6).hexdigest()
-
-
 class TableType(types.Type):
     """A pointer to records. Numba's own pointer type would load a whole record where it needs its address."""
 
@@ -161,7 +151,7 @@ class StructType(types.Type):
     def __init__(self, python_class: type, fields: tuple[tuple[str, types.Type], ...]) -> None:
         self.python_class = python_class
         self.fields = dict(fields)
-        layout = hashlib.blake2b(repr((_source_digest(), fields)).encode(), digest_size=6).hexdigest()
+        layout = hashlib.blake2b(repr(fields).encode(), digest_size=6).hexdigest()
         super().__init__(f"{python_class.__name__}_{layout}")
 
 

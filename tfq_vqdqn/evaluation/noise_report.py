@@ -10,11 +10,12 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import ndtr
 
-from tfq_vqdqn.agents.evaluation import Policy
 from tfq_vqdqn.engines.base import Engine
 from tfq_vqdqn.engines.tfq import call_on_features
+from tfq_vqdqn.evaluation.play import Policy
 from tfq_vqdqn.models.backend import keras, tf
 from tfq_vqdqn.models.circuit_layer import circuit_layer_of
+from tfq_vqdqn.observations.remembering import remembering
 
 if TYPE_CHECKING:
     from tfq_vqdqn.agents.dqn import DQN
@@ -105,13 +106,17 @@ class NoiseReport:
 
 
 def device_policy(agent: "DQN", player: Engine, device: "Device") -> Policy:
-    encoding, encode = agent.encoding, agent.encoder()
+    encoding = agent.encoding
     assert encoding
+    encode = remembering(lambda observation: encoding([observation])[0], encoding.layout)
     visited: dict[bytes, np.ndarray] = {}
     visits: Counter[bytes] = Counter()
     ahead: defaultdict[bytes, list[int]] = defaultdict(list)
 
-    def choose(observation: Any) -> int:
+    def choose(observations: list[Any]) -> list[int]:
+        return [choose_one(observation) for observation in observations]
+
+    def choose_one(observation: Any) -> int:
         state = encode(observation)
         if (key := state.tobytes()) not in visited and len(visited) < MAX_REPORTED_STATES:
             visited[key] = encoding.layout.rows([observation])[0]

@@ -1,0 +1,1 @@
+"""Keras callbacks on an agent: running the stock ones, and greedy evaluation."""

@@ -1,0 +1,1 @@
+"""Greedy play, and what noise does to it. It needs only a model's outputs."""

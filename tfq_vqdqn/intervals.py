@@ -1,0 +1,23 @@
+"""The 95% interval of a mean. Tests check by simulation that it covers."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import stdtrit
+
+
+def mean_interval(values: Sequence[float]) -> tuple[float, float] | None:
+    """Student's interval, widened on the side of a long tail by twice Johnson's correction for
+    skewness, which few values underestimate.
+
+    None where the values are all equal: they cannot tell a certain outcome from one that rarely fails.
+    """
+    count, mean, spread = len(values), math.fsum(values) / len(values), float(np.std(values))
+    if spread <= 1e-12 * abs(mean):
+        return None
+    error, quantile = spread / math.sqrt(count - 1), float(stdtrit(count - 1, 0.975))
+    skew = float(np.mean(((np.array(values) - mean) / spread) ** 3))
+    lean = abs(skew) / math.sqrt(count)
+    far = quantile + lean * (2 * quantile**2 + 1) / 3
+    return (mean - error * (far if skew < 0 else quantile), mean + error * (far if skew > 0 else quantile))
