@@ -29,7 +29,7 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# The peers need a newer JAX than TensorFlow Quantum allows, and so an environment of their own.
+# The peers need a newer JAX than TensorFlow Quantum allows, and Python 3.12, and so an environment of their own.
 peers: install
-	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .peers-venv
+	$(BIN)/uv venv --quiet --allow-existing --python 3.12 .peers-venv
 	$(BIN)/uv pip install --quiet --python .peers-venv/bin/python --compile-bytecode -r benchmarks/peers/requirements.txt

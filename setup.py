@@ -6,6 +6,7 @@ here = Path(__file__).parent
 lines = (here / "requirements.txt").read_text(encoding="utf-8").splitlines()
 dask = ["dask[distributed]>=2025.1"]
 box2d = ["box2d>=2.3.10,<3", "pygame-ce>=2.5,<3"]
+tools = ["pytest", "pytest-xdist", "hypothesis", "ruff", "mypy", "import-linter", "build", "setuptools"]
 
 setup(
     name="tfq_vqdqn",
@@ -14,14 +15,10 @@ setup(
     long_description=(here / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     license="Apache-2.0",
-    python_requires=">=3.11,<3.13",
+    python_requires=">=3.11,<3.14",
     packages=find_packages(include=["tfq_vqdqn*"]),
-    package_data={"tfq_vqdqn": ["py.typed", "experiments/presets/*.toml", "reports/*.toml", "reports/templates/*"]},
-    install_requires=[line.partition("#")[0].strip() for line in lines if not line.startswith("#")],
-    extras_require={
-        "dask": dask,
-        "box2d": box2d,
-        "dev": [*dask, *box2d, "pytest", "pytest-xdist", "hypothesis", "ruff", "mypy", "build"],
-    },
+    package_data={"tfq_vqdqn": ["py.typed", "configs/presets/*.toml", "reports/*.toml", "reports/templates/*"]},
+    install_requires=[requirement for line in lines if (requirement := line.partition("#")[0].strip())],
+    extras_require={"dask": dask, "box2d": box2d, "dev": [*dask, *box2d, *tools]},
     entry_points={"console_scripts": ["vqdqn = tfq_vqdqn.cli:main"]},
 )

@@ -6,7 +6,9 @@ import subprocess
 import sys
 from time import perf_counter
 
+import cirq
 import gymnasium as gym
+import numpy as np
 from timing import run_peer, seconds, use_one_core
 
 import tfq_vqdqn as vq
@@ -67,11 +69,21 @@ def fit_step(name, engine, steps, model, callbacks=list, **options):
 
 def tfq_acting_call():
     """Microseconds for one state through a stock PQC in a graph, with the state encoded beforehand."""
-    from tfq_vqdqn.models.backend import tf
+    from tfq_vqdqn.models.backend import tf, tfq
 
     layer = vq.QNetwork.for_env(gym.make("vqdqn/FrozenLake-v0")).quantum
-    act, state = tf.function(layer.pqc), layer._set_bits[:1]
+    act, state = tf.function(layer.pqc), tfq.convert_to_tensor([cirq.Circuit(cirq.X(layer.variational.qubits[0]))])
     return seconds(lambda: [act(state).numpy().argmax() for _ in range(300)]) / 300 * 1e6
+
+
+def supervised_batch(with_circuit):
+    """Microseconds of Keras's own `fit` for a batch of 32, on Dense layers around 4 qubits and 5 layers."""
+    circuit = vq.Hybrid.for_env(gym.make("CartPole-v1"), layers=5, engine="fused").quantum
+    dense = vq.keras.layers.Dense
+    model = vq.keras.Sequential([vq.keras.Input(4), dense(4, "tanh"), *[circuit] * with_circuit, dense(4)])
+    model.compile("adam", "mse")
+    x = np.random.default_rng(0).normal(size=(32_000, 4)).astype(np.float32)
+    return seconds(lambda: model.fit(x, x, verbose=0), 4) * 1e3
 
 
 def stock_callbacks():
@@ -112,3 +124,5 @@ print(
     f"CartPole: env.step {bare:.1f} µs; fused {fused:.1f} µs = {fused / bare:.1f}× env.step, "
     f"{tfq / fused:.0f}× faster than TFQ"
 )
+plain, hybrid = supervised_batch(False), supervised_batch(True)
+print(f"Keras's fit, a batch of 32: {hybrid:.0f} µs with the circuit, {plain:.0f} µs without; {hybrid / plain:.2f}×")

@@ -9,9 +9,9 @@ import sys
 from pathlib import Path
 
 import tfq_vqdqn as vq
-from tfq_vqdqn.experiments.results import read_results
 from tfq_vqdqn.reports.summaries import summary
 from tfq_vqdqn.reports.tables import as_markdown, readable
+from tfq_vqdqn.studies.results import read_results
 
 FILES = Path(__file__).parent / "studies"
 HEADINGS = {

@@ -16,7 +16,7 @@ generator = np.random.default_rng(0)
 
 def aer_job(agent, circuits):
     """Seconds for one job of this many bindings of the transpiled circuit."""
-    circuit = vq.Device("valencia").runner(agent.network.quantum.variational).experiments[0].physical
+    circuit = vq.Device("valencia").runner(agent.network.quantum.variational).circuits[0].physical
     binds = [{parameter: generator.normal(size=circuits) for parameter in circuit.parameters}]
     return seconds(lambda: aer.run(circuit, shots=SHOTS, parameter_binds=binds).result())
 
@@ -45,3 +45,18 @@ for channels in (2, 4):
         f"{channels} qubits: a whole fused step {fused * 1e6:.0f} µs; one Aer job of {agent.circuits_per_update()} "
         f"bindings {shifted * 1e3:.0f} ms; {shifted / fused:,.0f}×"
     )
+
+
+def cartpole_step(env, episodes, simulator):
+    """Microseconds for each environment step."""
+    device, steps = vq.Device("valencia", SHOTS, seed=0, simulator=simulator), []
+    limit = 40 if simulator == "aer" else None
+    total = seconds(lambda: steps.append(sum(balancer.evaluate(env, episodes, device, len(steps), limit).lengths)))
+    return total / min(steps) * 1e6
+
+
+balancer = vq.train("cartpole", engine="fused", verbose=0).agent
+for simulator in ("aer", "fused"):
+    alone = cartpole_step(gym.make("CartPole-v1"), 2, simulator)
+    together = cartpole_step(lambda: gym.make("CartPole-v1"), 20, simulator)
+    print(f"cartpole on {simulator}: {alone:,.0f} µs a step on one environment, {together:,.0f} µs on 20 side by side")

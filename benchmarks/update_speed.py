@@ -10,7 +10,13 @@ from pathlib import Path
 
 from timing import run_peer, use_one_core
 
-LIBRARIES = {"pl_jax": ["broadcast", "vmap", "layerscan"], "tc_jax": ["unrolled", "layerscan", "layerscan+plain"]}
+LIBRARIES = {
+    "pl_jax": ["broadcast", "vmap", "layerscan"],
+    "tc_jax": ["unrolled", "layerscan", "layerscan+plain"],
+    "jaqsi_jax": ["batched"],
+}
+JAQSI = [("jaqsi_jax", "batched")]
+NOISY = [("pl_jax", "broadcast"), ("pl_jax", "vmap"), *JAQSI]
 SMALL = [("pl_jax", "broadcast+loop1000"), ("tc_jax", "unrolled+loop1000")]
 MIDDLE = [("pl_jax", "layerscan"), ("tc_jax", "layerscan"), ("tc_jax", "layerscan+plain")]
 LARGE = [("tc_jax", "layerscan"), ("tc_jax", "layerscan+plain")]
@@ -30,6 +36,11 @@ CONTENDERS = {
     "9x5x1z": MIDDLE,
     "13x5x1z": LARGE,
     "11x20x7z": LARGE,
+    "10x4x3z": [*MIDDLE, *JAQSI],
+    **{f"4x5x32{kind}": [*SMALL, ("pl_jax", "broadcast"), ("tc_jax", "layerscan+plain"), *JAQSI] for kind in "ho"},
+    **{f"8x5x32{kind}": [*MIDDLE, *JAQSI] for kind in "ho"},
+    **{f"12x5x32{kind}": [LARGE[1], *JAQSI] for kind in "ho"},
+    **dict.fromkeys(["4x5x16n", "6x3x16n", "8x2x8n"], NOISY),
 }
 
 
@@ -40,7 +51,10 @@ def every_variant(workload):
     }
     endings = ["", "+loop1000"] if workload in ("W1", "W2") else [""]
     pairs = [(peer, name + ending) for peer, names in variants.items() for name in names for ending in endings]
-    return [pair for pair in pairs if workload != "W1" or "layerscan" not in pair[1]]
+    pairs = [pair for pair in pairs if pair[0] != "jaqsi_jax" or workload[-1].isalpha()]
+    return (
+        NOISY if workload.endswith("n") else [pair for pair in pairs if workload != "W1" or "layerscan" not in pair[1]]
+    )
 
 
 def describe(rows, ours):
@@ -60,7 +74,11 @@ use_one_core()
 print("| Workload | Fused, µs | Fastest library, µs | Ratio | plain_jax.py, µs | Ratio |\n|---|---|---|---|---|---|")
 for workload in arguments.workloads:
     ours, rows = run_peer("fused_engine", workload), []
-    for peer, variant in every_variant(workload) if arguments.all_variants else CONTENDERS.get(workload, MIDDLE):
+    for peer, variant in (
+        every_variant(workload)
+        if arguments.all_variants
+        else CONTENDERS.get(workload, NOISY if workload.endswith("n") else [*MIDDLE, *JAQSI])
+    ):
         row = run_peer(peer, workload, variant, arguments.peers_python)
         print(row, file=sys.stderr)
         if "dropped" not in row:

@@ -1,9 +1,10 @@
-"""Recovers an exported agent's Q-values with Qiskit alone: python q_values_from_qasm.py EXPORT_FOLDER"""
+"""Recovers an exported agent's Q-values with Qiskit and NumPy alone: python q_values_from_qasm.py EXPORT_FOLDER"""
 
 import json
 import sys
 from pathlib import Path
 
+import numpy as np
 from qiskit import QuantumCircuit, qasm2, qasm3
 from qiskit.quantum_info import Statevector
 
@@ -22,6 +23,16 @@ def outcome_chances(circuit):
     return Statevector(gates).probabilities_dict([measured[bit] for bit in sorted(measured)])
 
 
+def through(layers, x):
+    """A hybrid's Dense layers."""
+    for layer in layers:
+        x = x @ np.array(layer["kernel"]) + layer["bias"]
+        x = {"linear": x, "relu": np.maximum(x, 0), "tanh": np.tanh(x), "sigmoid": (1 + np.tanh(x / 2)) / 2}[
+            layer["activation"]
+        ]
+    return x
+
+
 def q_values(readout, circuits):
     """`circuits` has one for each measurement setting."""
     means = [0.0] * len(readout["bias"])
@@ -30,7 +41,7 @@ def q_values(readout, circuits):
             for term in terms:
                 ones = sum(outcome[-1 - bit] == "1" for bit in term["bits"])
                 means[term["action"]] += term["coefficient"] * (-1) ** ones * chance
-    return [bias + scale * mean for bias, scale, mean in zip(readout["bias"], readout["scale"], means, strict=True)]
+    return through(readout.get("after", []), readout["bias"] + np.multiply(readout["scale"], means)).tolist()
 
 
 def recover(folder):

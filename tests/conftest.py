@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 import tfq_vqdqn as vq
+from tfq_vqdqn.engines import has_tfq
 
 settings.register_profile(
     "seeded",
@@ -18,7 +19,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-ENGINES = ["tfq", "fused"]
+needs_tfq = pytest.mark.skipif(not has_tfq(), reason="TensorFlow Quantum is not installed")
+ENGINES = [pytest.param("tfq", marks=needs_tfq), "fused"]
 
 
 @pytest.fixture

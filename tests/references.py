@@ -4,7 +4,7 @@ import cirq
 import numpy as np
 
 import tfq_vqdqn as vq
-from tfq_vqdqn.engines.replay import ReplayMemory
+from tfq_vqdqn.learning.replay import ReplayMemory
 
 
 def cirq_values(circuit, observables, values, qubits):
@@ -40,7 +40,7 @@ def central_differences(function, point, step=1e-5):
 def memory_of(features, actions, rewards, discounts=None, next_features=None):
     """A replay memory whose current batch is exactly these transitions."""
     count = len(features)
-    memory = ReplayMemory(count, features.shape[1], 1 + max(actions), count, seed=0)
+    memory = ReplayMemory(count, features.shape[1], 1 + int(max(actions)), count, seed=0)
     discounts = np.zeros(count) if discounts is None else discounts
     for row in zip(
         features, actions, rewards, discounts, features if next_features is None else next_features, strict=True
@@ -57,8 +57,8 @@ def engine_gradient(model, memory, engine, env=None, target=None, double=False, 
         agent.bind(env)
     agent.compile(vq.keras.optimizers.SGD(1.0), engine=engine, **compiled)
     before = model.get_weights()
-    agent._trainer.set_target(target or before)
-    loss = agent._trainer.update(memory, None)
+    agent._update.set_target(target or before)
+    loss = agent._update.update(memory, None)
     after = agent.network.get_weights()
     model.set_weights(before)
     return loss, np.concatenate([np.ravel(a - b) for a, b in zip(before, after, strict=True)])

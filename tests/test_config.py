@@ -3,16 +3,16 @@ import tomllib
 import pytest
 import tomli_w
 
-from tfq_vqdqn.experiments.checking import resolved
-from tfq_vqdqn.experiments.sources import load_config, parse_assignment, preset_names
+from tfq_vqdqn.configs.checking import checked
+from tfq_vqdqn.configs.sources import load_config, parse_assignment, preset_names
 
 CLEAN = 'preset = "radio-3"\n[agent]\ngamma = 0.7\n[optimizer]\nkind = "adam"\n'
 
 
 @pytest.mark.parametrize("name", [*sorted(set(preset_names()) - {"default"}), "Taxi-v4", "cartpole-V1"])
 def test_a_resolved_config_reads_back_the_same(name):
-    config = resolved(load_config(name))
-    assert resolved(load_config(tomllib.loads(tomli_w.dumps(config.to_table())))).fingerprint() == config.fingerprint()
+    config = checked(load_config(name))
+    assert checked(load_config(tomllib.loads(tomli_w.dumps(config.to_table())))).fingerprint() == config.fingerprint()
 
 
 def test_the_paper_presets_hold_the_papers_settings():
@@ -62,13 +62,13 @@ def test_unreadable_files_are_named(content, cause, tmp_path):
 )
 def test_mistakes_name_the_key_and_the_near_match(assignment, cause):
     with pytest.raises(ValueError, match=cause):
-        resolved(load_config("frozen-lake", parse_assignment(assignment)))
+        checked(load_config("frozen-lake", parse_assignment(assignment)))
 
 
 def test_changing_a_kind_drops_what_no_longer_applies():
     table = load_config("frozen-lake", {"agent.kind": "sarsa"}).to_table()
     assert table["agent"]["gamma"] == load_config("frozen-lake").agent.gamma and "model" not in table
-    assert resolved(load_config("cartpole", {"model.kind": "mlp"})).optimizer.learning_rates == {}
+    assert checked(load_config("cartpole", {"model.kind": "mlp"})).optimizer.learning_rates == {}
     assert load_config("frozen-lake", {"train.steps": 5}).train.episodes is None
     assert load_config("frozen-lake", {"evaluation": False}).evaluation is None
     with pytest.raises(ValueError, match="cannot take model"):
@@ -76,6 +76,6 @@ def test_changing_a_kind_drops_what_no_longer_applies():
 
 
 def test_auto_falls_back_to_tfq_only_where_it_must():
-    assert resolved(load_config("frozen-lake", {"engine": "auto", "model.qubits": 23})).engine == "tfq"
+    assert checked(load_config("frozen-lake", {"engine": "auto", "model.qubits": 23})).engine == "tfq"
     with pytest.raises(ValueError, match="GiB"):
-        resolved(load_config("frozen-lake", {"engine": "fused", "model.qubits": 23}))
+        checked(load_config("frozen-lake", {"engine": "fused", "model.qubits": 23}))

@@ -9,7 +9,7 @@ from references import engine_gradient, memory_of
 from scipy import stats
 
 import tfq_vqdqn as vq
-from tfq_vqdqn.devices import experiment
+from tfq_vqdqn.devices import device_circuit, machines
 from tfq_vqdqn.devices.snapshots import snapshot
 from tfq_vqdqn.evaluation.noise_report import shots_needed
 
@@ -25,7 +25,7 @@ def agent(lake):
 def transpiled(agent, device, observation):
     runner = device.runner(agent.network.quantum.variational)
     angles = agent.network.quantum.step_angles(agent.encoding([observation])).numpy()[0]
-    circuit = runner.experiments[0].physical
+    circuit = runner.circuits[0].physical
     return circuit.assign_parameters({p: float(angles[int(p.name[1:])]) for p in circuit.parameters})
 
 
@@ -90,7 +90,7 @@ def test_every_visit_gets_fresh_shots():
 
 def test_circuits_too_large_for_a_density_matrix_are_sampled_shot_by_shot(agent, monkeypatch):
     exact = agent.predict([5], vq.Device(own_noise_model(), None))
-    monkeypatch.setattr(experiment, "_DENSITY_QUBITS_WITH_SHOTS", 2)
+    monkeypatch.setattr(device_circuit, "_DENSITY_QUBITS_WITH_SHOTS", 2)
     sampled = agent.predict([5, 5], vq.Device(own_noise_model(), 10_000, seed=0))
     np.testing.assert_allclose(sampled, [exact[0]] * 2, atol=0.04)
     assert (sampled[0] != sampled[1]).any()
@@ -125,26 +125,33 @@ def test_a_noise_model_that_would_add_no_noise_is_refused(agent):
         agent.predict([0], vq.Device(model))
 
 
-def test_a_backend_runs_through_the_sampler_within_its_budget(lake, capsys):
-    agent = make_agent(lake, model={"readouts": MIXED_READOUTS})
-    device = vq.Device(fake_provider.FakeValenciaV2(), 5000, budget=25_000, seed=0, mitigate=True)
-    exact = agent.predict([3, 8], vq.Device("valencia", None, mitigate=True))
-    np.testing.assert_allclose(agent.predict([3, 8], device), exact, atol=0.06)
-    assert "4 circuit(s) × 5,000 shots" in capsys.readouterr().err
-    with pytest.raises(ValueError, match="budget"):
-        agent.predict([3], device)
-    assert device.hardware.spent == 20_000
-    with pytest.raises(ValueError, match='engine="tfq"'):
-        agent.compile(engine="fused", device=device)
+@pytest.mark.parametrize("missing", [["T1"], ["T2"], ["T1", "T2"]])
+def test_a_qubit_with_no_t1_or_t2_has_less_noise(agent, missing):
+    whole, machine = agent.predict([5], vq.Device("lima", None)), machines.BackendMachine(snapshot("lima"))
+    qubits = machine._properties["qubits"]
+    qubits[:] = [[figure for figure in qubit if figure["name"] not in missing] for qubit in qubits]
+    (device := vq.Device("lima", None)).machine = machine
+    assert 1e-6 < np.abs(agent.predict([5], device) - whole).max() < 0.1
 
 
-def test_a_backend_can_train_and_evaluate():
-    agent = make_agent(env := Scripted(length=3), "tfq", model={"layers": 1, "rotations": "y"}, batch_size=1)
-    agent.compile("sgd", device=(device := vq.Device(fake_provider.FakeLimaV2(), 100, seed=0)))
-    before = flat(agent.get_weights())
-    agent.fit(env, steps=2, verbose=0)
-    assert (flat(agent.get_weights()) != before)[:2].all()
-    assert len(agent.evaluate(env, 1, device).noise.states) == 2
+def test_the_fused_simulator_plays_side_by_side_and_reports_as_aer_does():
+    def make():
+        return gym.make("CartPole-v1")
+
+    agent, results = make_agent(make()), []
+    for env, simulator in ((make(), "aer"), (make, "aer"), (make, "fused")):
+        results.append(agent.evaluate(env, 3, vq.Device("valencia", None, simulator=simulator), max_steps=15))
+    assert results[0].lengths == results[1].lengths == results[2].lengths
+    aer, fused = (result.to_dict() for result in results[1:])
+    assert (aer["simulator"], fused["simulator"]) == ("aer", "fused")
+    np.testing.assert_allclose(*([state["gap"] for state in one["states"]] for one in (aer, fused)), atol=1e-4)
+
+
+def test_a_report_describes_the_weights_that_were_evaluated(agent, lake):
+    early, late = (agent.evaluate(lake, 1, vq.Device("lima", None), max_steps=2).noise for _ in range(2))
+    states = early.states
+    agent.fit(lake, steps=30, verbose=0)
+    assert late.states == states
 
 
 def test_the_noise_report_predicts_what_shots_do(lake):
@@ -177,15 +184,16 @@ def test_fused_noisy_training_matches_aer_and_parameter_shift(lake, device, opti
     agent, device = make_agent(lake, model=options), device()
     agent.compile(engine="fused", device=device)
     features = agent.encoding([2, 13])
-    np.testing.assert_allclose(agent._trainer.q_values(features), agent.predict([2, 13], device), atol=1e-5)
+    on_kernels = agent.predict([2, 13], device.replace(simulator="fused"))
+    np.testing.assert_allclose(on_kernels, agent.predict([2, 13], device), atol=1e-5)
     memory = memory_of(features, [0, 1], [0.5, -1], [0.9, 0], features[::-1])
     fused, shifted = (engine_gradient(agent.network, memory, engine, device=device) for engine in ("fused", "tfq"))
     np.testing.assert_allclose(np.r_[fused], np.r_[shifted], atol=1e-4)
 
 
 def test_fused_shots_have_the_devices_mean_and_covariance(agent):
-    agent.compile(engine="fused", device=(device := vq.Device("valencia", 100, seed=0)))
-    fused, sampled = agent._trainer.q_values(agent.encoding([6] * 8000)), agent.predict([6] * 8000, device)
+    devices = (vq.Device("valencia", 100, seed=0, simulator=simulator) for simulator in ("fused", "aer"))
+    fused, sampled = (agent.predict([6] * 8000, device) for device in devices)
     np.testing.assert_allclose(fused.mean(0), sampled.mean(0), atol=0.006)
     np.testing.assert_allclose(np.cov(fused.T), np.cov(sampled.T), atol=8e-4)
 

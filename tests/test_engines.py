@@ -8,9 +8,9 @@ from conftest import Scripted, flat, make_agent
 from references import engine_gradient, memory_of
 
 import tfq_vqdqn as vq
-from tfq_vqdqn.engines import fused_kernels
-from tfq_vqdqn.engines.fused_optimizer import FlatOptimizer, apply_gradient
-from tfq_vqdqn.engines.replay import ReplayMemory
+from tfq_vqdqn.learning import dqn_kernels
+from tfq_vqdqn.learning.flat_optimizer import FlatOptimizer, apply_gradient
+from tfq_vqdqn.learning.replay import ReplayMemory
 from tfq_vqdqn.models.backend import keras, tf
 from tfq_vqdqn.simulator.native import Struct
 
@@ -163,32 +163,60 @@ def test_a_run_can_switch_engines(lake):
 
 
 @pytest.mark.parametrize(
-    ("compiled", "cause"),
+    "compiled",
     [
-        ({"optimizer": optimizers.Nadam()}, "Nadam"),
-        ({"optimizer": optimizers.legacy.RMSprop()}, "legacy"),
-        ({"optimizer": optimizers.Adam(use_ema=True)}, "use_ema"),
-        ({"optimizer": optimizers.Adam(beta_1=tf.Variable(0.9))}, "beta_1"),
-        ({"loss": "mae"}, "mean_absolute_error"),
+        lambda: {"optimizer": optimizers.Nadam(0.1, epsilon=0.01)},
+        lambda: {"optimizer": optimizers.legacy.SGD(0.1)},
+        lambda: {"optimizer": optimizers.SGD(0.1, use_ema=True)},
+        lambda: {"optimizer": optimizers.SGD(0.1), "loss": "mae"},
     ],
 )
-def test_what_the_fused_engine_cannot_do_is_refused_and_tfq_does_it(lake, compiled, cause):
-    agent = vq.DQN(vq.MLP.for_env(lake, hidden=[3], seed=0), batch_size=2)
-    with pytest.raises(ValueError, match=f'{cause}.*engine="tfq"'):
-        agent.compile(engine="fused", **compiled)
-    before = flat(agent.get_weights())
-    agent.compile(engine="tfq", **compiled)
-    agent.fit(lake, steps=6, verbose=0)
-    assert (flat(agent.get_weights()) != before).any()
+def test_other_optimizers_and_losses_train_alike_through_the_operation(lake, compiled):
+    values = []
+    for engine in ("tfq", "fused"):
+        agent = vq.DQN(vq.QNetwork.for_env(lake, init_spread=1.0, rotations="y", seed=0), batch_size=2, seed=0)
+        agent.compile(engine=engine, **compiled())
+        agent.fit(lake, steps=8, verbose=0)
+        values.append(agent.predict(range(16)))
+    assert agent.path == "operation"
+    np.testing.assert_allclose(*values, atol=5e-3)
 
 
 @pytest.mark.parametrize(
-    "options",
-    [{"trainable": False}, {"kernel_regularizer": "l2"}, {"kernel_constraint": "non_neg"}, {"activation": "elu"}],
+    ("options", "path"),
+    [
+        ({"trainable": False}, "kernels"),
+        ({"kernel_regularizer": "l2"}, "operation"),
+        ({"activity_regularizer": "l1"}, "operation"),
+        ({"kernel_constraint": "non_neg"}, "operation"),
+        ({"activation": "elu"}, "operation"),
+    ],
 )
-def test_layer_settings_are_not_silently_ignored(options):
-    with pytest.raises(ValueError, match='engine="tfq"'):
-        vq.DQN(keras.Sequential([keras.layers.Dense(4, **options)])).compile(engine="fused")
+def test_layer_settings_are_obeyed(lake, options, path):
+    results = []
+    for engine in ("tfq", "fused"):
+        keras.utils.set_random_seed(0)
+        agent = vq.DQN(
+            keras.Sequential([keras.layers.Dense(3, **options), keras.layers.Dense(4)]), batch_size=2, seed=0
+        )
+        agent.compile(optimizers.SGD(0.1), engine=engine)
+        agent.fit(lake, steps=10, verbose=0)
+        results.append(flat(agent.get_weights()))
+    assert agent.path == path
+    np.testing.assert_allclose(*results, atol=1e-5)
+
+
+def test_a_layer_frozen_between_fits_stays_and_the_agent_still_saves(lake, engine, tmp_path):
+    agent = make_agent(lake, engine, optimizer=optimizers.Adam(0.1))
+    agent.fit(lake, steps=10, verbose=0)
+    agent.network.quantum.trainable = False
+    before = agent.network.symbol_values(), agent.network.head.bias.numpy()
+    agent.fit(lake, steps=10, verbose=0)
+    assert agent.network.symbol_values() == before[0] and (agent.network.head.bias.numpy() != before[1]).any()
+    agent.save(tmp_path / "frozen.keras")
+    for twin in (agent, loaded := vq.load(tmp_path / "frozen.keras")):
+        twin.fit(lake, steps=10, verbose=0)
+    assert (loaded.predict(range(16)) == agent.predict(range(16))).all()
 
 
 def test_too_many_qubits_are_refused_with_the_estimate():
@@ -198,10 +226,10 @@ def test_too_many_qubits_are_refused_with_the_estimate():
 
 def test_a_new_circuit_shape_compiles_nothing(lake):
     make_agent(lake).fit(lake, steps=10, verbose=0)
-    compiled = len(fused_kernels.update.signatures)
+    compiled = len(dqn_kernels.update.signatures)
     env = gym.make("Acrobot-v1")
     make_agent(env, model={"qubits": 5, "layers": 3}, optimizer=optimizers.Adam()).fit(env, steps=10, verbose=0)
-    assert len(fused_kernels.update.signatures) == compiled
+    assert len(dqn_kernels.update.signatures) == compiled
 
 
 def test_replay_draws_uniformly_without_replacement_from_the_latest():

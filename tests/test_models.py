@@ -240,8 +240,6 @@ def test_a_hybrid_model_trains_saves_and_runs_on_a_device(tmp_path):
     circuit = cirq.Circuit(cirq.rx(x[0])(GRID[0]), cirq.rx(x[1])(GRID[1]), cirq.CNOT(*GRID[:2]), cirq.ry(t)(GRID[1]))
     layers = [keras.Input(4), keras.layers.Dense(2), vq.CircuitLayer(circuit, ["Z0", "Z1"], x), keras.layers.Dense(2)]
     agent = vq.DQN(keras.Sequential(layers), batch_size=4, seed=0)
-    with pytest.raises(ValueError, match=r'CircuitLayer.*engine="tfq"'):
-        agent.compile(engine="fused")
     agent.compile("adam")
     before = agent.get_weights()
     agent.fit(env, steps=20, verbose=0)

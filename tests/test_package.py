@@ -1,4 +1,3 @@
-import ast
 import os
 import re
 import runpy
@@ -10,43 +9,54 @@ from pathlib import Path
 
 import pytest
 from conftest import python
+from qiskit_aer.noise import NoiseModel
+from qiskit_ibm_runtime import Session
+from qiskit_ibm_runtime.fake_provider import FakeLimaV2
+
+import tfq_vqdqn as vq
 
 ROOT = Path(__file__).parents[1]
-LAYERS = [
-    "envs",
-    "observations",
-    "circuits",
-    "simulator",
-    "devices",
-    "models",
-    "engines",
-    "callbacks",
-    "evaluation",
-    "agents",
-    "pictures",
-    "experiments",
-    "reports",
-    "cli",
-]
-HOMES = {"qiskit": "devices", "tensorflow": "models", "tf_keras": "models", "numba": "simulator"}
 WITHOUT_SETTINGS = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
 
 
 def test_imports_point_one_way():
+    result = subprocess.run(
+        [Path(sys.executable).with_name("lint-imports"), "--no-cache"], cwd=ROOT, capture_output=True
+    )
+    assert result.returncode == 0, result.stdout.decode()
+
+
+def test_private_names_of_libraries_stay_in_their_adapters():
+    adapters = {"keras_internals.py", "aer_internals.py", "kernel_cache.py"}
+    own = {
+        "_replace",
+        "_asdict",
+        "_fields",
+        "_address",
+        "_numba_type_",
+        "_exit",
+        "_at_fork_reinit",
+        "_max_episode_steps",
+    }
     for path in (ROOT / "tfq_vqdqn").rglob("*.py"):
-        layer = path.relative_to(ROOT).parts[1].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text())):
-            modules = (
-                [node.module]
-                if isinstance(node, ast.ImportFrom)
-                else [a.name for a in node.names]
-                if isinstance(node, ast.Import)
-                else []
-            )
-            for package, inner, *_ in (f"{module}.".split(".") for module in modules):
-                assert all(layer == home for library, home in HOMES.items() if package.startswith(library)), path
-                if package == "tfq_vqdqn" and inner in LAYERS:
-                    assert LAYERS.index(inner) <= LAYERS.index(layer), path
+        used = set(re.findall(r"(?<!self)\.(_[a-z]\w*)", text := path.read_text()))
+        defined = set(re.findall(r"(?:self\.|def )(_\w+)", text))
+        assert path.name in adapters or used <= own | defined, path
+
+
+def test_the_private_names_that_the_adapters_use_are_still_there():
+    keras, optimizer = vq.keras, vq.keras.optimizers.Adam(amsgrad=True)
+    model = keras.Model(inputs := keras.Input(1), keras.layers.Dense(1)(inputs))
+    optimizer.build(model.weights)
+    holders = {
+        model: "_flatten_layers _nodes_by_depth _callable_losses _losses",
+        optimizer: "_learning_rate _index_dict _var_key _use_weight_decay _momentums _velocities _velocity_hats",
+        keras.optimizers.legacy.SGD(): "_hyper _create_all_weights",
+        keras.callbacks.Callback(): "_implements_train_batch_hooks",
+    }
+    noise = "_local_quantum_errors _default_quantum_errors _local_readout_errors _default_readout_error"
+    for holder, names in [*holders.items(), (NoiseModel(), noise), (Session(FakeLimaV2()), "_backend")]:
+        assert [name for name in names.split() if not hasattr(holder, name)] == [], type(holder)
 
 
 def test_tensorflow_may_be_imported_first():
@@ -61,9 +71,10 @@ def test_keras_3_gets_one_sentence():
 
 
 def test_a_wheel_trains_where_nothing_can_be_cached(tmp_path):
-    source = shutil.copytree(
-        ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "runs", "studies", "build", "*.egg-info")
-    )
+    source = tmp_path / "source"
+    shutil.copytree(ROOT / "tfq_vqdqn", source / "tfq_vqdqn", ignore=shutil.ignore_patterns("__pycache__"))
+    for path in filter(Path.is_file, ROOT.iterdir()):
+        shutil.copy(path, source)
     subprocess.run(
         [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, source],
         check=True,
@@ -78,7 +89,11 @@ def test_a_wheel_trains_where_nothing_can_be_cached(tmp_path):
         }
         assert data <= set(wheel.namelist())
     # Files in place of the cache folders stop even root from writing there.
-    for blocked in (site / "tfq_vqdqn/engines/__pycache__", tmp_path / "cache"):
+    for blocked in (
+        site / "tfq_vqdqn/learning/__pycache__",
+        site / "tfq_vqdqn/simulator/__pycache__",
+        tmp_path / "cache",
+    ):
         blocked.touch()
     code = "import tfq_vqdqn as vq\n"
     code += "print(vq.__file__, vq.train('radio-2', engine='fused', verbose=0).result['mean_return'])"

@@ -99,7 +99,7 @@ def test_a_dropped_agent_takes_its_graphs_with_it(lake):
     def graphs():
         agent = make_agent(lake, "tfq")
         agent.fit(lake, steps=8, verbose=0)
-        return weakref.ref(agent._trainer._train.graph), weakref.ref(agent.network)
+        return weakref.ref(agent._update._train.traced.graph), weakref.ref(agent.network)
 
     dropped = graphs()
     graphs()

@@ -14,11 +14,9 @@ from scipy import stats
 
 import tfq_vqdqn as vq
 from tfq_vqdqn.circuits.elementary import elementary_steps
-from tfq_vqdqn.engines import fused
 from tfq_vqdqn.models.backend import tf
-from tfq_vqdqn.simulator import program
+from tfq_vqdqn.simulator import program, simulation, statevector
 from tfq_vqdqn.simulator.randomness import binomial
-from tfq_vqdqn.simulator.statevector import StateVector
 
 POWERS = (
     "XPowGate YPowGate ZPowGate HPowGate CZPowGate CXPowGate SwapPowGate ISwapPowGate XXPowGate YYPowGate ZZPowGate"
@@ -139,8 +137,9 @@ def test_small_tiles_spread_samples_and_threads_change_nothing(seed, qubits, til
     memory = memory_of(observations, rng.integers(0, 3, batch), rng.normal(size=batch))
     expected = fused_q(model, observations), engine_gradient(model, memory, "fused")[1]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fused, "lower", lambda circuit: program.lower(circuit, tile_bits))
-        patch.setattr(fused, "_THREADED_WORK", 0)
+        patch.setattr(statevector, "lower", lambda circuit: program.lower(circuit, tile_bits))
+        patch.setattr(statevector, "_FEWEST_SPREAD_BITS", 99)
+        patch.setattr(simulation, "_THREADED_WORK", 0)
         assert fused_q(model, []).shape == (0, 3)
         np.testing.assert_allclose(fused_q(model, observations), expected[0], atol=1e-5)
         np.testing.assert_allclose(engine_gradient(model, memory, "fused")[1], expected[1], atol=1e-5)
@@ -152,7 +151,7 @@ def test_a_state_larger_than_a_tile_matches_cirq(copies, spread):
     model = random_model(rng, 11, 70)
     lowered = program.lower(model.quantum.variational)
     assert lowered.bits > program.TILE_BITS
-    assert (copies <= StateVector(lowered).spread_up_to) == spread
+    assert (copies <= statevector._spread_up_to(lowered)) == spread
     observation = np.float32([[0.3, -0.6]] * copies)
     gradient = central_differences(lambda weights: cirq_q(model, weights, observation[0])[0] ** 2, weights_of(model))
     np.testing.assert_allclose(

@@ -14,7 +14,7 @@ from conftest import vqdqn
 from distributed import Client, LocalCluster
 
 import tfq_vqdqn as vq
-from tfq_vqdqn.experiments import executors
+from tfq_vqdqn.studies import pools
 
 NAME = "=_<b>$x^$ & 5% | \\z/../"
 STUDY = {
@@ -74,16 +74,16 @@ def test_on_dask_only_a_crashing_run_fails_and_a_restart_loses_nothing(monkeypat
         time.sleep(0.1)
         return os._exit(1) if job == 0 else {"job": job}
 
-    monkeypatch.setattr(executors, "run_job", fickle)
+    monkeypatch.setattr(pools, "run_job", fickle)
     options = {"n_workers": 1, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     scheduler = {"dashboard": False, "allowed_failures": 0}
     with (
         LocalCluster(**options, scheduler_kwargs=scheduler) as cluster,
         Client(cluster) as client,
-        executors.dask_workers(client) as workers,
+        pools.dask_workers(client) as workers,
     ):
         results = {}
-        for key, files in executors.run_jobs(enumerate(range(12)), workers):
+        for key, files in pools.run_jobs(enumerate(range(12)), workers):
             results[key] = files
             if key == 6:
                 client.restart()

@@ -15,9 +15,10 @@ os.environ["TF_USE_LEGACY_KERAS"] = "1"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 _HOMES = {
-    "keras": "models.keras_internals",
+    "keras": "models.registered",
     "CircuitLayer": "models.circuit_layer",
     "QNetwork": "models.qnetwork",
+    "Hybrid": "models.hybrid",
     "MLP": "models.mlp",
     "RMSprop": "models.rmsprop",
     "Device": "devices.device",
@@ -32,10 +33,10 @@ _HOMES = {
     "GreedyEvaluation": "callbacks.greedy_evaluation",
     "Evaluation": "evaluation.play",
     "load": "agents.loading",
-    "export": "experiments.export",
-    "Run": "experiments.runs",
-    "train": "experiments.runs",
-    "study": "experiments.studies",
+    "export": "exports.export",
+    "Run": "runs.run",
+    "train": "runs.run",
+    "study": "studies.study",
     "report": "reports.study_report",
 }
 __all__ = ["envs", *_HOMES]

@@ -8,12 +8,12 @@ import signal
 import sys
 import warnings
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 from typer import Argument, Option
 
-from tfq_vqdqn.experiments.environments import NeedsUserCode
+from tfq_vqdqn.configs.environments import NeedsUserCode
 from tfq_vqdqn.reports.terminal import print_evaluations, print_table
 from tfq_vqdqn.user_code import place_in_user_code
 
@@ -43,16 +43,17 @@ _SLOW_STEPS = 1000
 def train(
     source: Annotated[str | None, Argument(help=f"{_SOURCE_HELP} Optional with --resume.")] = None,
     seed: Annotated[int | None, Option(help="Default 0.")] = None,
-    engine: Annotated[str | None, Option(help="tfq (the default), fused, or auto.")] = None,
+    engine: Annotated[str | None, Option(help="tfq (the default where it is installed), fused, or auto.")] = None,
     out: Annotated[Path | None, Option(help="The run folder; by default runs/NAME-seed-N.")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on with an interrupted run.")] = False,
     env: EnvName = None,
     assignments: Assignments = None,
 ) -> None:
     """Train one agent into a run folder."""
-    from tfq_vqdqn.experiments.folder import CONFIG, read_config
-    from tfq_vqdqn.experiments.runs import load_source, train_config
+    from tfq_vqdqn.configs.checking import checked
     from tfq_vqdqn.files import slug
+    from tfq_vqdqn.runs.folder import CONFIG, read_config
+    from tfq_vqdqn.runs.run import load_source, train_config
 
     if source is None and not (resume and out):
         raise ValueError("name a preset, an environment or a .toml file; `vqdqn presets` lists the presets")
@@ -63,10 +64,13 @@ def train(
     out = out or Path("runs", f"{slug(str(source).removesuffix('.toml'))}-seed-{config.seed}")
 
     def announce(config: Any) -> None:
-        from tfq_vqdqn.experiments.checking import fused_obstacle
-
         slow = config.train.steps >= _SLOW_STEPS if config.train.steps else config.train.episodes >= _SLOW_STEPS / 10
-        if config.engine == "tfq" and slow and not config.tabular and not config.device and not fused_obstacle(config):
+        if (
+            config.engine == "tfq"
+            and slow
+            and config.has_network
+            and checked(config.replace(engine="auto")).engine == "auto"
+        ):
             print("Tip: --engine fused trains this model tens to hundreds of times faster.", file=sys.stderr)
 
     try:
@@ -102,12 +106,14 @@ def evaluate(
     readout: Annotated[float, Option(help="Add a uniform device with this readout error.")] = 0.0,
     scale: Annotated[float, Option(help="Multiply the devices' noise.")] = 1.0,
     mitigate: Annotated[bool, Option("--mitigate", help="Undo readout error.")] = False,
+    simulator: Annotated[str, Option(help="aer, or the far faster fused.")] = "aer",
+    table: Annotated[bool, Option("--table", help="Read every state once, and play on those values.")] = False,
     states: Annotated[bool, Option("--states", help="List each state's action gap.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     env: EnvName = None,
 ) -> None:
     """Play a run's agent greedily, without noise and on each device. Draws noise.png if there is a device."""
-    from tfq_vqdqn.experiments.folder import read_finished_config, with_named_env
+    from tfq_vqdqn.runs.folder import read_finished_config, with_named_env
 
     config = with_named_env(read_finished_config(run), env)
     seed = config.seed if seed is None else seed
@@ -117,13 +123,18 @@ def evaluate(
     if not names and (scale != 1 or mitigate):
         raise ValueError("--scale and --mitigate need a --device")
 
+    from tfq_vqdqn.devices.device import Device
     from tfq_vqdqn.devices.options import DeviceOptions
-    from tfq_vqdqn.experiments.checking import make_device
 
     devices = [
-        make_device(
+        Device.for_run(
             DeviceOptions(
-                name=name, shots=count, scale=scale, mitigate=mitigate, **(rates if name == "uniform" else {})
+                name=name,
+                shots=count,
+                scale=scale,
+                mitigate=mitigate,
+                simulator=cast(Any, simulator),
+                **(rates if name == "uniform" else {}),
             ),
             seed,
         )
@@ -131,10 +142,12 @@ def evaluate(
     ]
 
     from tfq_vqdqn.agents.loading import load
-    from tfq_vqdqn.experiments.environments import env_maker
+    from tfq_vqdqn.configs.environments import env_maker
 
     make_env, agent = env_maker(config.env), load(run, compile=not config.device)
-    noiseless, *noisy = (agent.evaluate(make_env, episodes, chosen, seed).to_dict() for chosen in [None, *devices])
+    noiseless, *noisy = (
+        agent.evaluate(make_env, episodes, chosen, seed, table=table).to_dict() for chosen in [None, *devices]
+    )
     if as_json:
         print(json.dumps({**(noisy or [noiseless])[0], "noiseless": noiseless, "devices": noisy}, indent=1))
     else:
@@ -164,9 +177,9 @@ def export(
 ) -> None:
     """Write a run's circuit as OpenQASM, with a JSON file that turns measured bits into Q-values."""
     import tfq_vqdqn as vq
+    from tfq_vqdqn.configs.environments import make_env
     from tfq_vqdqn.envs.normalisers import Normalisers
-    from tfq_vqdqn.experiments.environments import make_env
-    from tfq_vqdqn.experiments.folder import read_finished_config, with_named_env
+    from tfq_vqdqn.runs.folder import read_finished_config, with_named_env
 
     config = read_finished_config(run)
     try:
@@ -176,7 +189,7 @@ def export(
     target = device and vq.Device(device)
     agent = vq.load(run, compile=False)
 
-    from tfq_vqdqn.experiments.export import MAX_STATES
+    from tfq_vqdqn.exports.export import MAX_STATES
 
     if not observations and not 0 < agent.layout.state_count <= MAX_STATES:
         with make_env(with_named_env(config, env).env) as task, Normalisers(task).frozen_at(agent.statistics):
@@ -196,7 +209,7 @@ def study(
     assignments: Assignments = None,
 ) -> None:
     """Run every variant of a study on many seeds."""
-    from tfq_vqdqn.experiments.studies import study as run_study
+    from tfq_vqdqn.studies.study import study as run_study
 
     done = run_study(source, out, seeds, workers, scheduler, _overrides(assignments))
     print(f"{done.finished} runs finished, {done.failed} failed, {done.reused} were already there.")
@@ -209,10 +222,10 @@ def study(
 @app.command()
 def report(folder: Annotated[Path, Argument(help="A study's or a run's folder.", metavar="DIR")]) -> None:
     """Write a study's tables, figures and HTML page into DIR/report."""
-    from tfq_vqdqn.experiments.results import read_results
     from tfq_vqdqn.reports.study_report import SUMMARY_HEADINGS, write_report
     from tfq_vqdqn.reports.summaries import summary
     from tfq_vqdqn.reports.tables import readable
+    from tfq_vqdqn.studies.results import read_results
 
     results = read_results(folder)
     page = write_report(results)
@@ -245,7 +258,7 @@ def presets(name: Annotated[str | None, Argument(help="Print this preset as TOML
     """List the presets, or print one."""
     import tomli_w
 
-    from tfq_vqdqn.experiments.sources import preset, preset_names
+    from tfq_vqdqn.configs.sources import preset, preset_names
 
     if name:
         print(tomli_w.dumps(preset(name)), end="")
@@ -263,7 +276,7 @@ def devices() -> None:
 
 
 def _overrides(assignments: list[str] | None) -> dict[str, Any]:
-    from tfq_vqdqn.experiments.sources import parse_assignment
+    from tfq_vqdqn.configs.sources import parse_assignment
 
     return {key: value for text in assignments or [] for key, value in parse_assignment(text).items()}
 

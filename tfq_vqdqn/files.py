@@ -24,7 +24,7 @@ def replacing(path: Path) -> Iterator[Path]:
             draft = Path(scratch, path.name)
             yield draft
             for file in draft.iterdir() if draft.is_dir() else [draft]:
-                with file.open("rb") as written:
+                with file.open("r+b") as written:  # Windows syncs only what is open for writing
                     os.fsync(written.fileno())
             draft.replace(path)
     except OSError as error:

@@ -1,7 +1,9 @@
 """Workloads, a float64 NumPy reference and the timing harness shared by all peers.
 
 Usage of every peer script: `script WORKLOAD [VARIANT]`; prints one JSON line.
-A workload is W1 to W5 or QUBITSxLAYERSxBATCH, with a final "z" to read Z on every qubit.
+A workload is W1 to W5 or QUBITSxLAYERSxBATCH, with a final letter to read Z on every qubit: "z" for only that,
+"h" for a hybrid (Dense with tanh, the circuit, Dense), "o" for another model and loss (the same with ELU and the
+absolute error), or "n" for depolarizing noise on each qubit after every gate.
 """
 
 import json
@@ -16,6 +18,7 @@ from types import SimpleNamespace
 import numpy as np
 
 GAMMA, LR, DECAY, EPS = 0.99, 1e-3, 0.99, 1e-8
+NOISE = 0.01  # the chance that a qubit is fully mixed
 POOL = 16  # distinct minibatches, cycled
 COMPILE_LIMIT_S = 90
 SHAPES = {"W1": (4, 2, 5), "W2": (4, 5, 16), "W3": (8, 5, 32), "W4": (12, 5, 32), "W5": (16, 5, 16)}
@@ -24,7 +27,8 @@ SHAPES = {"W1": (4, 2, 5), "W2": (4, 5, 16), "W3": (8, 5, 32), "W4": (12, 5, 32)
 def workload(default_variant=""):
     """The workload named on the command line: float32 weights and (s, a, r, s2, done) batches."""
     name = sys.argv[1]
-    shape, every_z = name.removesuffix("z"), name.endswith("z")
+    shape, kind = (name[:-1], name[-1]) if name[-1] in "zhon" else (name, "")
+    every_z, hybrid = bool(kind), kind in ("h", "o")
     n, layers, B = SHAPES.get(shape) or map(int, shape.split("x"))
     paper = name == "W1"
     actions = n if paper or every_z else 2
@@ -39,6 +43,10 @@ def workload(default_variant=""):
                 "lam": rng.uniform(0.5, 1.5, (layers, n)),
                 "out": rng.uniform(0.5, 1.5, actions),
             }
+        if hybrid:
+            p |= {name: rng.normal(0, n**-0.5, (n, n)) for name in ("kernel_in", "kernel_out")}
+            p |= {name: rng.normal(0, 0.1, n) for name in ("bias_in", "bias_out")}
+            del p["out"]
         return {k: v.astype("f4") for k, v in p.items()}
 
     def states():
@@ -60,6 +68,8 @@ def workload(default_variant=""):
         layers=layers,
         B=B,
         paper=paper,
+        kind=kind,
+        hybrid=hybrid,
         actions=actions,
         online=weights(),
         target=weights(),

@@ -2,10 +2,10 @@
 
 import gymnasium as gym
 import numpy as np
-from common import DECAY, EPS, GAMMA, LR, measure, workload
+from common import DECAY, EPS, GAMMA, LR, NOISE, measure, workload
 
 import tfq_vqdqn as vq
-from tfq_vqdqn.engines.replay import ReplayMemory
+from tfq_vqdqn.learning.replay import ReplayMemory
 
 w = workload()
 env = gym.Env()
@@ -13,11 +13,29 @@ env.action_space = gym.spaces.Discrete(w.actions)
 env.observation_space = gym.spaces.MultiBinary(w.n) if w.paper else gym.spaces.Box(-1, 1, (w.n,))
 options = {"output_scale": False, "entanglement": "chain"} if w.paper else {"rescale": "none", "bias": False}
 model = vq.QNetwork.for_env(env, qubits=w.n, layers=w.layers, **options)
-agent = vq.DQN(model)
+if w.hybrid:
+    dense = vq.keras.layers.Dense
+    circuit = vq.CircuitLayer(model.quantum.variational)
+    model = vq.keras.Sequential(
+        [vq.keras.Input(w.n), dense(w.n, "elu" if w.kind == "o" else "tanh"), circuit, dense(w.n)]
+    )
+agent = vq.DQN(model, batch_size=w.B)
+agent.bind(env)
+device = None
+if w.kind == "n":
+    from qiskit_aer.noise import NoiseModel, depolarizing_error
+
+    noise, error = NoiseModel(), depolarizing_error(NOISE, 1)
+    noise.add_all_qubit_quantum_error(error, ["rx", "ry", "rz"])
+    noise.add_all_qubit_quantum_error(error.tensor(error), "cz")
+    device = vq.Device(noise, shots=None)
 
 
 def as_list(weights):
-    return [weights[name].ravel() for name in ("theta", "lam", "out") if name in weights]
+    names = [
+        name for name in ("kernel_in", "bias_in", "theta", "lam", "out", "kernel_out", "bias_out") if name in weights
+    ]
+    return [weights[name].reshape(variable.shape) for name, variable in zip(names, model.weights, strict=True)]
 
 
 def as_memory(states, actions, rewards, next_states, done):
@@ -31,8 +49,8 @@ def as_memory(states, actions, rewards, next_states, done):
 model.set_weights(as_list(w.target))
 target_q = model.from_features(w.batches[0][3]).numpy() if w.name in ("W1", "W2") else None
 model.set_weights(as_list(w.online))
-agent.compile(vq.RMSprop(LR, DECAY, EPS), engine="fused")
-engine = agent._trainer
+agent.compile(vq.RMSprop(LR, DECAY, EPS), "mae" if w.kind == "o" else "mse", engine="fused", device=device)
+engine = agent._update
 engine.set_target(as_list(w.target))
 memories = [as_memory(*batch) for batch in w.batches]
 measure("fused", w, lambda i: engine.update(memories[i], None), lambda: target_q)

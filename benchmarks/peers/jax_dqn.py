@@ -11,7 +11,18 @@ from common import DECAY, EPS, GAMMA, LR, POOL, measure
 jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
+def between_dense_layers(circuit, activation):
+    def q(p, x):
+        return (
+            circuit({**p, "out": 1.0}, activation(x @ p["kernel_in"] + p["bias_in"])) @ p["kernel_out"] + p["bias_out"]
+        )
+
+    return q
+
+
 def run(peer, w, q):
+    q = between_dense_layers(q, jax.nn.elu if w.kind == "o" else jnp.tanh) if w.hybrid else q
+    penalty = jnp.abs if w.kind == "o" else jnp.square
     opt = optax.rmsprop(LR, DECAY, EPS, eps_in_sqrt=False)
     p, target, batches = jax.tree.map(jnp.asarray, (w.online, w.target, w.batches))
     carry = (p, opt.init(p))
@@ -19,7 +30,7 @@ def run(peer, w, q):
     def step(carry, target, batch):
         (p, state), (s, a, r, s2, d) = carry, batch
         y = r + GAMMA * (1 - d) * q(target, s2).max(1)
-        loss, g = jax.value_and_grad(lambda p: jnp.mean((q(p, s)[jnp.arange(w.B), a] - y) ** 2))(p)
+        loss, g = jax.value_and_grad(lambda p: jnp.mean(penalty(q(p, s)[jnp.arange(w.B), a] - y)))(p)
         delta, state = opt.update(g, state)
         return (optax.apply_updates(p, delta), state), loss
 

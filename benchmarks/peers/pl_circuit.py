@@ -2,15 +2,20 @@
 
 import numpy as np
 import pennylane as qml
+from common import NOISE
 
 
-def reuploading_layer(n, theta, x):
+def reuploading_layer(n, theta, x, noisy=False):
+    def then_noise(gate):
+        for wire in gate.wires if noisy else ():
+            qml.DepolarizingChannel(0.75 * NOISE, wire)
+
     for q in range(n):
-        qml.RX(x[..., q], q)
-        qml.RY(theta[q, 0], q)
-        qml.RZ(theta[q, 1], q)
+        then_noise(qml.RX(x[..., q], q))
+        then_noise(qml.RY(theta[q, 0], q))
+        then_noise(qml.RZ(theta[q, 1], q))
     for q in range(n):
-        qml.CZ([q, (q + 1) % n])
+        then_noise(qml.CZ([q, (q + 1) % n]))
 
 
 def make_circuit(w):
@@ -32,7 +37,7 @@ def make_circuit(w):
 
     def reuploading(theta, x):  # x is lambda * state, shape (..., layers, n)
         for depth in range(w.layers):
-            reuploading_layer(w.n, theta[depth], x[..., depth, :])
+            reuploading_layer(w.n, theta[depth], x[..., depth, :], w.kind == "n")
         if w.actions == w.n:
             return [qml.expval(qml.Z(q)) for q in range(w.n)]
         return [qml.expval(qml.Z(0) @ qml.Z(1)), qml.expval(qml.Z(2) @ qml.Z(3))]

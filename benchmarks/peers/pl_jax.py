@@ -1,4 +1,4 @@
-"""PennyLane default.qubit under jax.jit, complex64.
+"""PennyLane default.qubit, or default.mixed with noise, under jax.jit, complex64.
 
 Variants: broadcast (default), vmap, layerscan (W2-W5: lax.scan over a one-layer QNode); add +loop1000.
 """
@@ -11,7 +11,11 @@ from common import observable_signs, workload
 from pl_circuit import make_circuit, make_q, reuploading_layer
 
 w = workload("broadcast")
-qnode = qml.qnode(qml.device("default.qubit", wires=w.n), interface="jax", diff_method="backprop")
+qnode = qml.qnode(
+    qml.device("default.mixed" if w.kind == "n" else "default.qubit", wires=w.n),
+    interface="jax",
+    diff_method="backprop",
+)
 
 
 @qnode

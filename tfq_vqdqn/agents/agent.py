@@ -13,8 +13,10 @@ import numpy as np
 from tfq_vqdqn.agents import archive
 from tfq_vqdqn.agents.options import AgentOptions
 from tfq_vqdqn.callbacks.callback_list import CallbackList
+from tfq_vqdqn.devices.options import Estimate
 from tfq_vqdqn.envs.normalisers import Normalisers, Statistics
 from tfq_vqdqn.envs.wrappers import step_limit
+from tfq_vqdqn.evaluation.greedy import MAX_TABLE_STATES
 from tfq_vqdqn.evaluation.play import Evaluation, Policy, play
 from tfq_vqdqn.models.backend import keras
 from tfq_vqdqn.models.keras_internals import KerasModelFace
@@ -90,6 +92,15 @@ class Agent(KerasModelFace, ABC):
         self._statistics = statistics
 
     @property
+    def engine(self) -> str:
+        return "table"
+
+    @property
+    def path(self) -> str | None:
+        """Which of the fused engine's two paths trains this agent, if either."""
+        return None
+
+    @property
     def layers(self) -> Sequence[keras.layers.Layer]:
         return ()
 
@@ -120,7 +131,8 @@ class Agent(KerasModelFace, ABC):
         last_episode = math.inf if budget.episodes is None else self.episodes + budget.episodes
         last_step = math.inf if budget.steps is None else self.steps + budget.steps
         try:
-            with CallbackList(self, callbacks or [], budget.episodes, budget.steps, verbose) as listeners:
+            listeners = CallbackList(self, callbacks or [], budget.episodes, budget.steps, verbose)
+            with self.training_call(budget.episodes, budget.steps), listeners:
                 self.gather(env, last_episode, last_step, listeners)
                 self.finish_training()
         finally:
@@ -135,6 +147,7 @@ class Agent(KerasModelFace, ABC):
         device: "Device | None" = None,
         seed: int | None = None,
         max_steps: int | None = None,
+        table: bool = False,
     ) -> Evaluation:
         """Plays greedily, without changing how training goes on.
 
@@ -143,26 +156,53 @@ class Agent(KerasModelFace, ABC):
                 side by side, so that one job carries a step of each.
             seed: Seeds the episodes. By default they follow from the agent's seed, and differ from those of training.
             max_steps: Where to cut an episode; see `step_limit`. The result counts those that were cut.
+            table: On a small discrete task, read every state once, in one job, and play all episodes on those values.
         """
         asked = _Episodes(episodes=episodes, max_steps=max_steps)
         first_seed = derive_seed(self.seed if seed is None else resolve_seed(seed), "evaluation")
         with ExitStack() as stack:
-            envs: list[gym.Env] = []
-            statistics = self.statistics
-            for _ in range(min(asked.episodes, _MOST_SIDE_BY_SIDE) if device and callable(env) else 1):
-                self.bind(one := env() if callable(env) else env)
-                if any(one.unwrapped is other.unwrapped for other in envs):
-                    break  # the function hands out one environment again and again
-                envs.append(one)
-                if self.training_env is not None and one.unwrapped is self.training_env.unwrapped:
-                    self._env_was_borrowed = True
-                elif callable(env):
-                    stack.callback(one.close)
-                if (normalisers := Normalisers(one)) or statistics:
-                    stack.enter_context(normalisers.frozen_at(statistics))
-            stack.enter_context(self.holding_weights())
+            stack.enter_context(self.holding_still())
+            envs = self._open(env, min(asked.episodes, _MOST_SIDE_BY_SIDE) if device and not table else 1, stack)
             limit = asked.max_steps or self.step_limit(envs[0])
-            return play(envs, self.greedy_policy(device), self.actions, asked.episodes, first_seed, limit)
+
+            def play_on(chosen: "Device | None") -> Evaluation:
+                return play(envs, self.greedy_policy(chosen, table), self.actions, asked.episodes, first_seed, limit)
+
+            with (
+                device.one_call(lambda: self._cost_of_play(play_on(None), len(envs), table))
+                if device
+                else nullcontext()
+            ):
+                return play_on(device)
+
+    def _open(self, env: gym.Env | Callable[[], gym.Env], wanted: int, stack: ExitStack) -> list[gym.Env]:
+        """Environments for evaluation, on training's statistics until `stack` closes."""
+        envs: list[gym.Env] = []
+        statistics = self.statistics
+        for _ in range(wanted if callable(env) else 1):
+            self.bind(one := env() if callable(env) else env)
+            if any(one.unwrapped is other.unwrapped for other in envs):
+                break  # the function hands out one environment again and again
+            envs.append(one)
+            if self.training_env is not None and one.unwrapped is self.training_env.unwrapped:
+                self._env_was_borrowed = True
+            elif callable(env):
+                stack.callback(one.close)
+            if (normalisers := Normalisers(one)) or statistics:
+                stack.enter_context(normalisers.frozen_at(statistics))
+        return envs
+
+    def _cost_of_play(self, rehearsal: Evaluation, side_by_side: int, table: bool) -> Estimate:
+        """Episodes are taken to last as long as they do without noise."""
+        assert self.layout
+        if table:
+            return self.cost_of_reading(len(self.all_rows()))
+        steps = sum(rehearsal.lengths)
+        tip = "" if side_by_side > 1 else "Given a function that makes the environment, episodes would share jobs. "
+        if 0 < self.layout.state_count < min(steps, MAX_TABLE_STATES):
+            tip += f"With table=True, one job would read all {len(self.all_rows())} states."
+        jobs = max(*rehearsal.lengths, math.ceil(steps / side_by_side))
+        return Estimate(jobs, self.cost_of_reading(steps).circuits, "about ", tip)
 
     def choose(self, observation: Any) -> Any:
         """The greedy action, ready for `env.step`."""
@@ -260,7 +300,20 @@ class Agent(KerasModelFace, ABC):
         """Plays and learns until `episodes` or `steps` reaches its limit, or `stop_training` is set."""
 
     @abstractmethod
-    def greedy_policy(self, device: "Device | None") -> Policy: ...
+    def greedy_policy(self, device: "Device | None", table: bool = False) -> Policy:
+        """For use while `holding_still` is open."""
+
+    def cost_of_reading(self, samples: int) -> Estimate:
+        """What a backend would be sent for the outputs of this many observations."""
+        return Estimate(1, 0)
+
+    def hardware_cost(self, evaluation_steps: int) -> int:
+        """The circuits that training so far would have taken on hardware."""
+        return 0
+
+    def training_call(self, episodes: int | None, steps: int | None) -> AbstractContextManager[None]:
+        """Open for the length of `fit`."""
+        return nullcontext()
 
     def take_options(self, options: Any) -> None:
         self._options = options
@@ -273,10 +326,6 @@ class Agent(KerasModelFace, ABC):
 
     def release(self) -> None:
         """Makes the Keras variables current."""
-
-    def holding_weights(self) -> AbstractContextManager[Any]:
-        """A promise that nobody changes the Keras variables while this is open."""
-        return nullcontext()
 
     def holding_still(self) -> AbstractContextManager[Any]:
         """Keeps other threads from training the agent while this is open."""

@@ -6,12 +6,10 @@ from typing import Any
 
 from tfq_vqdqn.agents import archive
 from tfq_vqdqn.agents.agent import Agent
-from tfq_vqdqn.agents.dqn import DQN
-from tfq_vqdqn.agents.tabular import SARSA, MonteCarlo, QLearning, TabularAgent
+from tfq_vqdqn.agents.kinds import KINDS
 from tfq_vqdqn.files import MODEL_FILE
-from tfq_vqdqn.models.backend import keras
-
-TABULAR_AGENTS: dict[str, type[TabularAgent]] = {"q-learning": QLearning, "sarsa": SARSA, "monte-carlo": MonteCarlo}
+from tfq_vqdqn.models.registered import keras
+from tfq_vqdqn.models.safe_config import rebuild
 
 
 def load(path: str | Path, custom_objects: Mapping[str, Any] | None = None, compile: bool = True) -> Agent:
@@ -26,12 +24,10 @@ def load(path: str | Path, custom_objects: Mapping[str, Any] | None = None, comp
     header = contents.header
     try:
         with keras.saving.custom_object_scope(dict(custom_objects or {})):
-            agent: Agent
-            if header["options"]["kind"] == "dqn":
-                header["training"] = header["training"] if compile else None
-                agent = DQN(archive.rebuild(header["network"]), seed=header["seed"], **header["options"])
-            else:
-                agent = TABULAR_AGENTS[header["options"]["kind"]](seed=header["seed"], **header["options"])
+            kind = KINDS[header["options"]["kind"]]
+            header["training"] = header.get("training") if compile else None
+            network = [rebuild(header["network"])] if kind.has_network else []
+            agent: Agent = kind.agent_class(*network, seed=header["seed"], **header["options"])
             agent.set_state(contents)
     except (ValueError, TypeError) as cause:
         raise ValueError(f"cannot load {path}: {str(cause).splitlines()[-1]}") from None

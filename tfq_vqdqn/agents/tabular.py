@@ -58,7 +58,7 @@ class TabularAgent(ValueAgent):
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_encode": None}
 
-    def greedy_policy(self, device: "Device | None") -> Policy:
+    def greedy_policy(self, device: "Device | None", table: bool = False) -> Policy:
         _refuse_device(device)
         encode = self.encoder()
         return Policy(lambda observations: [int(self.table[encode(one)].argmax()) for one in observations])

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tfq_vqdqn.models.backend import keras
-from tfq_vqdqn.models.keras_internals import has_rate_schedule
+from tfq_vqdqn.models.keras_internals import rate_source
 from tfq_vqdqn.settings import suggest
 
 stock = keras.callbacks
@@ -43,7 +43,7 @@ def check_usable(callback: keras.callbacks.Callback, agent: Any, quantities: Col
     if isinstance(callback, stock.LearningRateScheduler | stock.ReduceLROnPlateau):
         if agent.optimizer is None:
             raise ValueError(f"{name} changes a learning rate, and {type(agent).__name__} has none")
-        if has_rate_schedule(agent.optimizer):
+        if isinstance(rate_source(agent.optimizer), keras.optimizers.schedules.LearningRateSchedule):
             raise ValueError(f"{name} cannot change a learning rate that follows a schedule")
     monitor = monitored(callback)
     if monitor and isinstance(callback, stock.ModelCheckpoint) and callback.save_freq != "epoch":

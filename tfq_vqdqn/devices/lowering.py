@@ -9,24 +9,26 @@ from qiskit.circuit import ParameterExpression
 from qiskit.quantum_info import PTM, SuperOp
 
 from tfq_vqdqn.circuits.variational import AngleTable
-from tfq_vqdqn.devices.experiment import Experiment
+from tfq_vqdqn.devices.device_circuit import DeviceCircuit
 from tfq_vqdqn.devices.placement import angle_number
 from tfq_vqdqn.simulator.density import MAX_NOISY_QUBITS, Channel, NoisyCircuit, Rotation
 from tfq_vqdqn.simulator.limits import check_size
 
 
-def noisy_circuit(experiment: Experiment, angles: AngleTable) -> NoisyCircuit:
+def noisy_circuit(placed: DeviceCircuit, angles: AngleTable) -> NoisyCircuit:
     """`angles` has a row for each of the transpiled circuit's parameters."""
-    check_size(experiment.size, MAX_NOISY_QUBITS, 32 * 4**experiment.size * len(angles.offset) // 2, "noisy training")
-    errors = {key: Channel(key[1], PTM(SuperOp(error)).data.real) for key, error in experiment.errors.items()}
+    check_size(
+        placed.size, MAX_NOISY_QUBITS, 32 * 4**placed.size * int((angles.weight > 0).sum()) // 2, "a noisy circuit"
+    )
+    errors = {key: Channel(key[1], PTM(SuperOp(error)).data.real) for key, error in placed.errors.items()}
     operations: list[Channel | Rotation] = []
-    for gate, qubits in experiment.gates:
+    for gate, qubits in placed.gates:
         operations += _ideal(gate, qubits, angles)
         if (gate.name, qubits) in errors:
             operations.append(errors[gate.name, qubits])
     operations += [channel for (name, _), channel in errors.items() if name == "measure"]
-    confusion = reduce(np.kron, experiment.confusions[::-1], np.eye(1))
-    return NoisyCircuit(experiment.size, operations, experiment.measured, confusion, experiment.values)
+    confusion = reduce(np.kron, placed.confusions[::-1], np.eye(1))
+    return NoisyCircuit(placed.size, operations, placed.measured, confusion, placed.values)
 
 
 def _ideal(gate: Any, qubits: tuple[int, ...], angles: AngleTable) -> Iterator[Channel | Rotation]:

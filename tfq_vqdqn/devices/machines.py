@@ -12,6 +12,7 @@ from qiskit.transpiler import CouplingMap, Target
 from qiskit_aer.noise import NoiseModel, ReadoutError, depolarizing_error
 from qiskit_ibm_runtime.models import BackendProperties
 
+from tfq_vqdqn.devices.aer_internals import has_joint_readout_errors, noisy_pairs, readout_error
 from tfq_vqdqn.devices.snapshots import snapshot
 
 _WRITTEN_GATES = ["rx", "ry", "rz", "cx", "cz"]
@@ -34,6 +35,8 @@ class Machine(ABC):
 
 
 class BackendMachine(Machine):
+    """A calibration snapshot."""
+
     def __init__(self, backend: BackendV2) -> None:
         self.backend, self.qubits = backend, backend.num_qubits
         self._target = _without_dead_gates(backend.target)
@@ -44,19 +47,54 @@ class BackendMachine(Machine):
         return {"target": self._target, "optimization_level": 2}
 
     def noise_model(self, active: Sequence[int]) -> tuple[NoiseModel, Sequence[int]]:
-        """From the properties where there are some: `from_backend` would make readout error symmetric."""
-        if not self._properties:
-            return NoiseModel.from_backend(self.backend), active
+        """From the properties: `from_backend` would make readout error symmetric."""
+        assert self._properties
         gates = [
             {**gate, "qubits": [active.index(qubit) for qubit in gate["qubits"]]}
             for gate in self._properties["gates"]
             if set(gate["qubits"]) <= set(active) and gate["gate"] not in ("measure", "measure_2", "reset")
         ]
-        # Aer asks for a frequency, which newer devices do not publish. At zero temperature it has no effect.
-        frequency = {"date": self._properties["last_update_date"], "name": "frequency", "unit": "GHz", "value": 5.0}
-        qubits = [[frequency, *self._properties["qubits"][qubit]] for qubit in active]
+        date = self._properties["last_update_date"]
+        qubits = [_with_missing_figures(self._properties["qubits"][qubit], date) for qubit in active]
         cut_down = BackendProperties.from_dict({**self._properties, "qubits": qubits, "gates": gates, "general": []})
         return NoiseModel.from_backend_properties(cut_down), range(len(active))
+
+
+def _with_missing_figures(figures: list[dict[str, Any]], date: Any) -> list[dict[str, Any]]:
+    """A qubit with no T1 or T2 gets no such decay. Aer also asks for a frequency, which has no effect here."""
+    missing = {"frequency": ("GHz", 5.0), "T1": ("us", np.inf), "T2": ("us", np.inf)}
+    for figure in figures:
+        missing.pop(figure["name"], None)
+    return [*figures, *({"date": date, "name": key, "unit": u, "value": v} for key, (u, v) in missing.items())]
+
+
+class HardwareMachine(BackendMachine):
+    """A backend that runs the circuits itself, so that only its readout error matters here.
+
+    `knows_readout` is false where it does not say how often each of the two misreadings happens.
+    """
+
+    def __init__(self, backend: BackendV2) -> None:
+        super().__init__(backend)
+        self._own_model = getattr(backend.options, "noise_model", None)
+        published = [{entry["name"]: entry["value"] for entry in q} for q in (self._properties or {}).get("qubits", [])]
+        self._misreadings: list[Any] = [
+            (figures.get("prob_meas1_prep0"), figures.get("prob_meas0_prep1")) for figures in published
+        ]
+        known = bool(published) and all(None not in pair for pair in self._misreadings)
+        self.knows_readout = known or isinstance(self._own_model, NoiseModel)
+
+    def noise_model(self, active: Sequence[int]) -> tuple[NoiseModel, Sequence[int]]:
+        model = NoiseModel()
+        for qubit in active if self.knows_readout else ():
+            if isinstance(self._own_model, NoiseModel):
+                error = readout_error(self._own_model, qubit)
+            else:
+                up, down = self._misreadings[qubit]
+                error = ReadoutError([[1 - up, up], [down, 1 - down]])
+            if error is not None:
+                model.add_readout_error(error, [qubit])
+        return model, active
 
 
 @lru_cache(maxsize=8)
@@ -86,7 +124,7 @@ class NoiseModelMachine(Machine):
     """Aer attaches noise by gate name and qubit, so the circuit is transpiled to the gates that have some."""
 
     def __init__(self, model: NoiseModel) -> None:
-        if any(len(qubits) > 1 for qubits in model._local_readout_errors):
+        if has_joint_readout_errors(model):
             raise ValueError("readout errors that join several qubits are not supported")
         self._model = model
         standard = get_standard_gate_name_mapping()
@@ -94,9 +132,7 @@ class NoiseModelMachine(Machine):
         single = {name for name in noisy if standard[name].num_qubits == 1} | {"rz"}
         double = {name for name in noisy if standard[name].num_qubits == 2 and name != "swap"}
         self._basis = sorted(single | (set() if single & _MIXING_GATES else {"sx"}) | (double or {"cx"}))
-        self._pairs = None
-        if not double & model._default_quantum_errors.keys():
-            self._pairs = sorted({pair for name in double for pair in model._local_quantum_errors[name]}) or None
+        self._pairs = noisy_pairs(model, double) or None
         if self._pairs:
             self.qubits = max(map(max, self._pairs)) + 1
 

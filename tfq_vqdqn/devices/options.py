@@ -1,9 +1,10 @@
 """A device as data. Loads without Qiskit."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
+from tfq_vqdqn.seeding import derive_seed
 from tfq_vqdqn.settings import Count, NonNegative, Settings, Share, Whole
 
 MAX_SHOTS = 10**9
@@ -20,6 +21,7 @@ class DeviceOptions(Settings):
         mitigate: Whether to undo readout error by inverting its calibration.
         depolarizing: For "uniform": the chance that each gate's qubits are fully mixed.
         readout: For "uniform": the chance that each measured bit is flipped.
+        simulator: What evaluates the noisy circuit: "aer", or the far faster "fused" kernels, for up to 8 qubits.
     """
 
     name: str
@@ -29,12 +31,19 @@ class DeviceOptions(Settings):
     mitigate: bool = False
     depolarizing: Share = 0.0
     readout: Share = 0.0
+    simulator: Literal["aer", "fused"] = "aer"
 
     @model_validator(mode="after")
     def _rates_are_for_uniform(self) -> Self:
         if (self.depolarizing or self.readout) and self.name.lower() != "uniform":
             raise ValueError(f"depolarizing and readout belong to the device 'uniform', not {self.name!r}")
         return self
+
+    def for_run(self, seed: int) -> "DeviceOptions":
+        """A config's device as `Device` takes it. Shots follow from the run's seed, unless it has its own."""
+        return self.replace(
+            shots=self.shots or None, seed=derive_seed(seed, "device") if self.seed is None else self.seed
+        )
 
     @property
     def label(self) -> str:
@@ -47,3 +56,12 @@ class DeviceOptions(Settings):
 
 class Budget(Settings):
     budget: Count
+
+
+class Estimate(NamedTuple):
+    """What a call will send to a backend. `bound` qualifies it, as "about " or "at least "."""
+
+    jobs: int
+    circuits: int
+    bound: str = ""
+    tip: str = ""

@@ -1,7 +1,7 @@
-"""Plays on a device, and describes what its noise does to the agent's choices."""
+"""What a device's noise does to an agent's choices."""
 
 import math
-from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -10,15 +10,13 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import ndtr
 
-from tfq_vqdqn.engines.base import Engine
-from tfq_vqdqn.engines.tfq import call_on_features
-from tfq_vqdqn.evaluation.play import Policy
+from tfq_vqdqn.learning.learner import Learner
 from tfq_vqdqn.models.backend import keras, tf
-from tfq_vqdqn.models.circuit_layer import circuit_layer_of
-from tfq_vqdqn.observations.remembering import remembering
+from tfq_vqdqn.models.circuit_layer import Executor, circuit_layers
+from tfq_vqdqn.models.model_inputs import call_on_features, copy_of
+from tfq_vqdqn.observations.encoding import Encoding
 
 if TYPE_CHECKING:
-    from tfq_vqdqn.agents.dqn import DQN
     from tfq_vqdqn.devices.device import Device
 
 MAX_REPORTED_STATES = 64
@@ -50,27 +48,36 @@ class StateMargin:
 class NoiseReport:
     """Covers every state if there are at most 64 and the device is simulated; else the first 64 visited.
 
-    On a simulated device the states are worked out when first read. Hardware figures rest on sampled values.
+    The states are worked out when first read. On hardware they rest on the counts that the evaluation `measured`.
     """
 
-    def __init__(self, agent: "DQN", device: "Device", rows: np.ndarray, visited: list[bool]) -> None:
-        assert agent.encoding
-        self.device, self._rows, self._visited = device, rows, visited
-        self._network, self._features = agent.network, agent.encoding(rows)
-        self._weights, self._agent = agent.get_weights(), agent
-        self._runner = device.runner(circuit_layer_of(self._network).variational)
-        self.placement = self._runner.placement
+    def __init__(
+        self,
+        learner: Learner,
+        encoding: Encoding,
+        device: "Device",
+        rows: np.ndarray,
+        visited: list[bool],
+        measured: Sequence[np.ndarray] | None,
+    ) -> None:
+        self.device, self._rows, self._visited, self._measured = device, rows, visited, measured
+        self._learner, self._weights, self._features = learner, learner.get_weights(), encoding(rows)
+        self._runners = [device.runner(layer.variational) for layer in circuit_layers(learner.model)]
+        self._ideal = learner.predictor(None).outputs(self._features)
+        self.placement = max((runner.placement for runner in self._runners), key=lambda placement: placement.depth)
 
     @cached_property
     def states(self) -> list[StateMargin]:
-        current = self._agent.get_weights()
-        self._agent.set_weights(self._weights)  # training may have gone on since the evaluation
-        try:
-            ideal = self._agent.predict(self._rows).argmax(1)
-            q, covariances = self._q_with_covariance(self._network)
-        finally:
-            self._agent.set_weights(current)
-        columns = self._rows.tolist(), self._visited, ideal.tolist(), q, covariances
+        if len(self._runners) > 1:
+            raise ValueError("each state's margin is worked out only for a model with one circuit")
+        with self._learner.lock:
+            self._learner.release()
+            network = self._learner.model
+            if not all(map(np.array_equal, self._weights, network.get_weights())):  # training has gone on
+                network = copy_of(network, self._features.shape[1])
+                network.set_weights(self._weights)
+            q, covariances = self._q_with_covariance(network)
+        columns = self._rows.tolist(), self._visited, self._ideal.argmax(1).tolist(), q, covariances
         return [_margin(*state, self.device.shots) for state in zip(*columns, strict=True)]
 
     @property
@@ -82,9 +89,10 @@ class NoiseReport:
         return {
             "device": self.device.options.label,
             "shots": self.device.shots,
+            "simulator": self.device.simulator,
             **asdict(self.placement),
-            "changed_share": self.changed_share,
-            "states": [asdict(state) for state in self.states],
+            "changed_share": self.changed_share if len(self._runners) == 1 else None,
+            "states": [asdict(state) for state in self.states] if len(self._runners) == 1 else [],
         }
 
     def _q_with_covariance(self, network: keras.Model) -> tuple[np.ndarray, np.ndarray]:
@@ -93,47 +101,16 @@ class NoiseReport:
         with tf.GradientTape(persistent=True) as tape:
 
             def execute(angles: tf.Tensor) -> tf.Tensor:
-                means, seen["covariance"] = self._runner.moments(angles.numpy())
+                means, seen["covariance"] = self._runners[0].moments(angles.numpy(), self._measured)
                 seen["means"] = tf.constant(means, tf.float32)
                 tape.watch(seen["means"])
                 return seen["means"]
 
-            with circuit_layer_of(network).running_on(execute):
+            with Executor(stand_in=execute).in_use():
                 q = call_on_features(network, tf.constant(self._features))
             columns = tf.unstack(q, axis=1)
         slopes = np.stack([tape.gradient(column, seen["means"]) for column in columns], 1)
         return q.numpy(), slopes @ seen["covariance"] @ slopes.transpose(0, 2, 1)
-
-
-def device_policy(agent: "DQN", player: Engine, device: "Device") -> Policy:
-    encoding = agent.encoding
-    assert encoding
-    encode = remembering(lambda observation: encoding([observation])[0], encoding.layout)
-    visited: dict[bytes, np.ndarray] = {}
-    visits: Counter[bytes] = Counter()
-    ahead: defaultdict[bytes, list[int]] = defaultdict(list)
-
-    def choose(observations: list[Any]) -> list[int]:
-        return [choose_one(observation) for observation in observations]
-
-    def choose_one(observation: Any) -> int:
-        state = encode(observation)
-        if (key := state.tobytes()) not in visited and len(visited) < MAX_REPORTED_STATES:
-            visited[key] = encoding.layout.rows([observation])[0]
-        if not (device.simulated and encoding.layout.finite):
-            return player.best_action(state)
-        # One call draws the shots of a state's next visits too, as many as it has had so far.
-        if not ahead[key]:
-            ahead[key] = player.q_values(np.tile(state, (1 + visits[key], 1))).argmax(1).tolist()
-        visits[key] += 1
-        return ahead[key].pop()
-
-    def report() -> NoiseReport:
-        listable = device.simulated and 0 < encoding.layout.state_count <= MAX_REPORTED_STATES
-        rows = encoding.all_rows() if listable else np.array(list(visited.values()))
-        return NoiseReport(agent, device, rows, [state.tobytes() in visited for state in encoding(rows)])
-
-    return Policy(choose, report)
 
 
 def _margin(

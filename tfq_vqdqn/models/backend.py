@@ -1,12 +1,15 @@
-"""Imports TensorFlow, Keras 2 and TensorFlow Quantum, without their start-up noise."""
+"""Imports TensorFlow, Keras 2 and TensorFlow Quantum if it is there, without their start-up noise."""
 
+import importlib
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
+from tfq_vqdqn.engines import has_tfq
 from tfq_vqdqn.forks import uses_threads_of
 
 
@@ -30,13 +33,13 @@ with _silenced_stderr():
 
     tf.config.list_physical_devices()  # the search for a GPU is noisy too
 
-if tf.keras.layers.Layer is not keras.layers.Layer:
+if has_tfq() and tf.keras.layers.Layer is not keras.layers.Layer:
     raise ImportError(
         "tf.keras is already Keras 3, which TensorFlow Quantum cannot use: "
         "restart Python and import tfq_vqdqn before anything that touches tf.keras."
     )
 
-import tensorflow_quantum as tfq  # noqa: E402
+tfq: Any = importlib.import_module("tensorflow_quantum") if has_tfq() else None
 
 register = keras.saving.register_keras_serializable("tfq_vqdqn")
 uses_threads_of("TensorFlow")

@@ -1,49 +1,79 @@
-"""A variational circuit as a Keras layer."""
+"""A variational circuit as a Keras layer, which runs on TensorFlow Quantum, the kernels or a device."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cirq
 import numpy as np
-import sympy
 
-from tfq_vqdqn.circuits.elementary import Step
-from tfq_vqdqn.circuits.qasm import input_names
-from tfq_vqdqn.circuits.variational import VariationalCircuit, basis_gates
-from tfq_vqdqn.forks import uses_threads_of
-from tfq_vqdqn.models.backend import keras, register, tf, tfq
+from tfq_vqdqn.circuits.qasm import input_names, number, write_qasm
+from tfq_vqdqn.circuits.variational import VariationalCircuit
+from tfq_vqdqn.engines import Engine, check_engine, default_engine
+from tfq_vqdqn.models.backend import keras, register, tf
+from tfq_vqdqn.models.keras_internals import all_layers
+from tfq_vqdqn.models.on_device import device_values
+from tfq_vqdqn.models.on_kernels import circuit_stage, kernel_values
+from tfq_vqdqn.models.on_tfq import basis_pqc, controlled_pqc, tfq_values
 from tfq_vqdqn.seeding import derive_seed, resolve_seed
+from tfq_vqdqn.settings import Settings
 
-# From the angles of a circuit's symbolic steps (batch, steps) to its expectation values (batch, outputs).
-Executor = Callable[[tf.Tensor], tf.Tensor]
+if TYPE_CHECKING:
+    from tfq_vqdqn.devices.device import Device
 
-# By layer. Each thread has its own, so that one on a device does not divert another.
-_executors: ContextVar[Mapping[int, Executor | None]] = ContextVar("executors")
 
-_ENTANGLERS = {"cx": cirq.CNOT, "cz": cirq.CZ}
-_POWERS = {"rx": cirq.XPowGate, "ry": cirq.YPowGate, "rz": cirq.ZPowGate}
+class Executor(NamedTuple):
+    """Where circuit layers run. What is None here is left to each layer.
+
+    Attributes:
+        engine: With a device, "fused" is the noisy kernels and "tfq" is parameter shift.
+        input_slopes: Whether parameter shift must also differentiate the features.
+        stand_in: Gives the values in place of all that, from the layer's `step_angles`.
+    """
+
+    engine: Engine | None = None
+    device: "Device | None" = None
+    input_slopes: bool = True
+    stand_in: Callable[[tf.Tensor], tf.Tensor] | None = None
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """For the calls and traces that this thread makes meanwhile."""
+        token = _executor.set(self)
+        try:
+            yield
+        finally:
+            _executor.reset(token)
+
+
+_executor = ContextVar("executor", default=Executor())  # noqa: B039  # it is immutable
+
+
+class _LayerOptions(Settings):
+    engine: Engine | None
 
 
 @register
 class CircuitLayer(keras.layers.Layer):
-    """Features in, expectation values out, through `tfq.layers.PQC` or `ControlledPQC`.
+    """Features in, expectation values out, for any Keras model.
 
         x, a = sympy.symbols("x a")
         q = cirq.GridQubit(0, 0)
-        layer = vq.CircuitLayer(cirq.Circuit(cirq.rx(x)(q), cirq.ry(a)(q)), [cirq.Z(q)], inputs=[x])
+        layer = vq.CircuitLayer(cirq.Circuit(cirq.rx(x)(q), cirq.ry(a)(q)), [cirq.Z(q)], inputs=[x], engine="fused")
         model = keras.Sequential([keras.layers.Dense(1), layer, keras.layers.Dense(2)])
 
     Args:
         circuit: A Cirq circuit. Every symbol that is not an input is a trainable angle, in natural order.
         observables: One for each output: Cirq Pauli strings or sums, or text such as "Z0 Z1".
         inputs: The symbols that take features: a list in the features' order, or {symbol: feature number}.
-            With none, the layer takes one bit for each qubit, in the paper's basis encoding: b turns
-            it by πb, also between 0 and 1, so that layers before it can learn.
+            With none, the layer takes one bit for each qubit, in the paper's basis encoding: b turns it by πb,
+            also between 0 and 1, so that layers before it can learn.
         input_scale: Whether each input symbol has a trainable scale, which starts at 1.
         init_spread: The standard deviation of the starting angles.
         seed: Seeds the starting angles.
+        engine: "tfq" for `tfq.layers.PQC` or `ControlledPQC`, the default where it is installed; or "fused".
+        device: A simulated device, whose noise is then part of the layer.
     """
 
     def __init__(
@@ -54,28 +84,39 @@ class CircuitLayer(keras.layers.Layer):
         input_scale: bool = False,
         init_spread: float = 1.0,
         seed: int | None = None,
+        engine: Engine | None = None,
+        device: "Device | None" = None,
         **options: Any,
     ) -> None:
         super().__init__(**options)
         if not isinstance(circuit, VariationalCircuit):
             circuit = VariationalCircuit(circuit, observables, inputs, input_scale)
-        self.variational = circuit
-        self.init_spread = init_spread
+        self.variational, self.init_spread = circuit, init_spread
+        self.engine, self.device = _LayerOptions(engine=engine).engine, device
+        if device is None:
+            check_engine(self.engine)
+        elif not getattr(device, "simulated", False):
+            raise ValueError("a layer takes a simulated vq.Device; give a backend to compile, predict or evaluate")
+        if self.engine == "fused":
+            circuit_stage(circuit, np.zeros(0), device)
         self.input_spec = keras.layers.InputSpec(shape=(None, circuit.feature_count))
-        body, read = _for_tfq(circuit, circuit.body_steps), list(circuit.observables)
-        self.input_scales = None
+        self.input_scales = self._controlled = None
         if circuit.inputs:
-            self.pqc = tfq.layers.ControlledPQC(body, read)
-            self.angles = self.add_weight("angles", [len(circuit.symbols)], initializer="zeros")
+            self.pqc: Any = controlled_pqc(circuit)
+            self.angles = self.add_weight("angles", [len(circuit.symbols)], "float32", "zeros")
             if circuit.input_scale:
-                self.input_scales = self.add_weight("input_scale", [len(circuit.inputs)], initializer="ones")
+                self.input_scales = self.add_weight("input_scale", [len(circuit.inputs)], "float32", "ones")
         else:
-            self.pqc = tfq.layers.PQC(body, read, initializer="zeros")
+            self.pqc = basis_pqc(circuit)
             self.angles = self.pqc.parameters
-            self._set_bits = tfq.convert_to_tensor([cirq.Circuit(basis_gates(q, 1)) for q in circuit.qubits])
-        self._turning_pqc = None
-        self._empty = tfq.convert_to_tensor([cirq.Circuit()])
         self.initialize(seed)
+
+    @property
+    def controlled_pqc(self) -> Any:
+        if self._controlled is None and not self.variational.inputs:
+            with tf.init_scope():
+                self._controlled = controlled_pqc(self.variational)
+        return self._controlled or self.pqc
 
     def initialize(self, seed: int | None) -> None:
         """Draws new starting weights."""
@@ -86,81 +127,78 @@ class CircuitLayer(keras.layers.Layer):
 
     def call(self, features: tf.Tensor, whole_bits: bool = False) -> tf.Tensor:
         """`whole_bits` promises that, under basis encoding, every feature is 0 or 1."""
-        circuit = self.variational
-        if executor := _executors.get({}).get(id(self)):
-            return executor(self.step_angles(features))
-        uses_threads_of("TensorFlow")
-        empty = tf.tile(self._empty, tf.shape(features)[:1])
-        if whole_bits and not circuit.inputs:
-            # Joined protocol buffers merge, so each qubit's gates are serialised once and never again.
-            values = self.pqc(empty + tf.strings.reduce_join(tf.where(features > 0.5, self._set_bits, ""), 1))
+        executor, circuit, features = _executor.get(), self.variational, tf.cast(features, tf.float32)
+        engine, device = executor.engine or self.engine or default_engine(), executor.device or self.device
+        if executor.stand_in:
+            values = executor.stand_in(self.step_angles(features))
+        elif engine == "fused":
+            values = kernel_values(circuit, self.flat_weights(), features, device)
+        elif device:
+            values = device_values(circuit, self.step_angles(features), device, executor.input_slopes)
         else:
-            if not circuit.inputs and self._turning_pqc is None:
-                with tf.init_scope():
-                    self._turning_pqc = tfq.layers.ControlledPQC(
-                        _for_tfq(circuit, circuit.steps), circuit.observables[:]
-                    )
-            weight, feature = zip(*(circuit.sources[name] for name in _symbols(circuit)), strict=True)
-            values = (self._turning_pqc or self.pqc)([empty, self._products(features, weight, feature)])
-        return tf.ensure_shape(values, self.compute_output_shape(features.shape))
+            values = tf.ensure_shape(tfq_values(self, features, whole_bits), self.compute_output_shape(features.shape))
+        return tf.cast(values, self.compute_dtype)
 
     def compute_output_shape(self, input_shape: Any) -> tf.TensorShape:
         return tf.TensorShape([input_shape[0], len(self.variational.observables)])
 
     def flat_weights(self) -> tf.Tensor:
         """The weights as `AngleTable` numbers them."""
-        return tf.concat([[1.0], self.angles, [] if self.input_scales is None else self.input_scales], 0)
+        parts = [self.angles] if self.input_scales is None else [self.angles, self.input_scales]
+        return tf.concat([[1.0], *(tf.cast(part, tf.float32) for part in parts)], 0)
 
     def step_angles(self, features: tf.Tensor) -> tf.Tensor:
         """The angle of each symbolic elementary gate, for each sample."""
         table = self.variational.angles.select(self.variational.symbolic_steps)
-        return self._products(features, table.weight, table.feature) * table.factor.astype(np.float32)
+        return self.products(features, table.weight, table.feature) * table.factor.astype(np.float32)
 
-    def _products(self, features: tf.Tensor, weight: Any, feature: Any) -> tf.Tensor:
+    def products(self, features: tf.Tensor, weight: Any, feature: Any) -> tf.Tensor:
+        """For each sample, these entries of the weights times those of the features, numbered as in `AngleTable`."""
         padded = tf.pad(features, [[0, 0], [1, 0]], constant_values=1)
         return tf.gather(self.flat_weights()[None], weight, axis=1) * tf.gather(padded, feature, axis=1)
 
-    @contextmanager
-    def running_on(self, executor: Executor | None) -> Iterator[None]:
-        """While this is open, calls and traces go to `executor` in place of TensorFlow Quantum."""
-        token = _executors.set({**_executors.get({}), id(self): executor})
-        try:
-            yield
-        finally:
-            _executors.reset(token)
+    def to_qasm(self, features: Any = None, version: int = 2, setting: int | None = None) -> str:
+        """OpenQASM for one sample's features; or, in version 3, a program that takes them as inputs."""
+        circuit = self.variational
+        count = len(circuit.settings)
+        if (setting is None and count > 1) or (setting or 0) not in range(count):
+            raise ValueError(f"the readouts need {count} measurement setting(s): pass setting=0 to {count - 1}")
+        if features is not None:
+            angles = self.step_angles(np.array([features], np.float32)).numpy()[0]
+            return write_qasm(circuit, [number(angle) for angle in angles], setting or 0, version)
+        if version == 2:
+            raise ValueError("OpenQASM 2 has no inputs: give an observation, or use version=3")
+        names = input_names("x", circuit.feature_count)
+        table = circuit.angles.select(circuit.symbolic_steps)
+        factors = map(number, table.factor * self.flat_weights().numpy()[table.weight])
+        texts = [f"{k} * {names[x - 1]}" if x else k for k, x in zip(factors, table.feature, strict=True)]
+        return write_qasm(circuit, texts, setting or 0, version, names)
+
+    def where_config(self) -> dict[str, Any]:
+        """ "tfq" is left out, so that the file opens where that is missing."""
+        device = self.device and (self.device.get_config() or self.device)
+        return {**({"engine": "fused"} if self.engine == "fused" else {}), **({"device": device} if device else {})}
 
     def get_config(self) -> dict[str, Any]:
         base = {"name": self.name, "trainable": self.trainable, "dtype": self.dtype}
-        return {**base, "circuit": self.variational.json, "init_spread": self.init_spread}
+        return {**base, "circuit": self.variational.json, "init_spread": self.init_spread, **self.where_config()}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "CircuitLayer":
-        return cls(**{**config, "circuit": VariationalCircuit.from_json(config["circuit"])})
+        return cls(**with_circuit_and_device(config))
 
 
-def circuit_layer_of(model: keras.Model) -> CircuitLayer:
-    """The one quantum layer that a device can stand in for."""
-    layers = [layer for layer in model._flatten_layers() if isinstance(layer, CircuitLayer)]
-    if len(layers) != 1:
-        raise ValueError(f"a device needs a model with exactly one vq.CircuitLayer, but this has {len(layers)}")
-    return layers[0]
+def with_circuit_and_device(config: dict[str, Any]) -> dict[str, Any]:
+    """A stored config as a constructor's arguments."""
+    arguments = dict(config)
+    if "circuit" in config:
+        arguments["circuit"] = VariationalCircuit.from_json(config["circuit"])
+    if isinstance(config.get("device"), dict):
+        from tfq_vqdqn.devices.device import Device
+
+        arguments["device"] = Device.from_config(config["device"])
+    return arguments
 
 
-def _symbols(circuit: VariationalCircuit) -> list[str]:
-    return [*circuit.symbols, *circuit.inputs, *circuit.bits]
-
-
-def _for_tfq(circuit: VariationalCircuit, steps: Sequence[Step]) -> cirq.Circuit:
-    """A circuit of elementary gates, since TFQ loses or trips over the symbols of several others.
-
-    TFQ also orders weights by sorting their names as strings, and cannot read a qubit that has no gate.
-    """
-    names = _symbols(circuit)
-    padded = dict(zip(names, map(sympy.Symbol, input_names("tfq_", len(names))), strict=True))
-    operations = []
-    for name, positions, (factor, symbol) in steps:
-        exponent = factor / np.pi * padded[symbol] if symbol else factor / np.pi
-        gate = _ENTANGLERS.get(name) or _POWERS[name](exponent=exponent, global_shift=-0.5)
-        operations.append(gate(*(circuit.qubits[position] for position in positions)))
-    used = {qubit for operation in operations for qubit in operation.qubits}
-    return cirq.Circuit(*operations, *(cirq.I(qubit) for qubit in circuit.qubits if qubit not in used))
+def circuit_layers(model: keras.Model) -> list[CircuitLayer]:
+    return [layer for layer in all_layers(model) if isinstance(layer, CircuitLayer)]

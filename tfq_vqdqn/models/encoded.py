@@ -1,12 +1,13 @@
 """What the built-in networks share: they take raw observations and carry their own encoding."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from tfq_vqdqn.forks import uses_threads_of
 from tfq_vqdqn.models.backend import keras, tf, value_of
+from tfq_vqdqn.models.circuit_layer import with_circuit_and_device
 from tfq_vqdqn.observations.encoding import Encoding
 from tfq_vqdqn.observations.scale import observed_scale
 
@@ -21,7 +22,7 @@ class EncodedModel(keras.Model):
     """
 
     def __init__(self, encoding: Encoding, action_count: int, **options: Any) -> None:
-        super().__init__(**options)
+        super().__init__(**{**options, "autocast": False})  # float32 would blur a reading far from zero
         self._unscaled = self._scaled = encoding
         self._scale_seen = b""
         self.action_count = action_count
@@ -73,8 +74,15 @@ class EncodedModel(keras.Model):
             weights = [*weights, self.observation_scale.numpy()]
         super().set_weights(weights)
 
-    def from_features(self, features: tf.Tensor) -> tf.Tensor:
+    @property
+    def chain(self) -> list[keras.layers.Layer]:
+        """The layers from features to outputs."""
         raise NotImplementedError
+
+    def from_features(self, features: tf.Tensor) -> tf.Tensor:
+        for layer in self.chain:
+            features = layer(features)
+        return features
 
     def initialize(self, seed: int | None) -> None:
         """Draws new starting weights, and forgets the scale."""
@@ -82,21 +90,41 @@ class EncodedModel(keras.Model):
             self.observation_scale.assign(tf.zeros_like(self.observation_scale))
 
     def call(self, observations: Any) -> tf.Tensor:
-        rows = tf.convert_to_tensor(observations)
-        if tf.executing_eagerly():
-            return self.from_features(tf.constant(self.encoding(rows.numpy())))
-        if self.observation_scale is None:
-            features = tf.numpy_function(self._unscaled.__call__, [rows], tf.float32, stateful=False)
-        else:
-            arguments = [rows, self.observation_scale]
-            features = tf.numpy_function(self._encode_with, arguments, tf.float32, stateful=False)
-        return self.from_features(tf.ensure_shape(features, [None, self._unscaled.width]))
+        rows, scale = tf.convert_to_tensor(observations), self.observation_scale
+        scale = tf.zeros([2, 1], tf.float64) if scale is None else tf.convert_to_tensor(scale)
 
-    def _encode_with(self, rows: np.ndarray, scale: np.ndarray) -> np.ndarray:
-        return self._unscaled.with_scale(scale)(rows)
+        def encoding(scale: np.ndarray) -> Encoding:
+            return self._unscaled.with_scale(scale)
+
+        @tf.custom_gradient
+        def encode(rows: tf.Tensor) -> Any:
+            def pull_back(slopes: tf.Tensor) -> tf.Tensor:
+                arguments = [scale, rows, slopes]
+                found = tf.numpy_function(
+                    lambda s, *a: encoding(s).pull_back(*a), arguments, tf.float64, stateful=False
+                )
+                return tf.reshape(tf.cast(found, rows.dtype), tf.shape(rows))
+
+            if tf.executing_eagerly():  # so that a bad observation raises its own error
+                return tf.constant(self.encoding(rows.numpy())), pull_back
+            features = tf.numpy_function(lambda s, batch: encoding(s)(batch), [scale, rows], tf.float32, stateful=False)
+            return tf.ensure_shape(features, [None, self._unscaled.width]), pull_back
+
+        return self.from_features(encode(rows))
 
     def get_config(self) -> dict[str, Any]:
-        return {"name": self.name, "trainable": self.trainable, "encoding": self._unscaled.get_config()}
+        return {"name": self.name, "trainable": self.trainable, "encoding": self._unscaled.get_config()} | (
+            {"frozen_layers": frozen} if (frozen := [layer.name for layer in self.chain if not layer.trainable]) else {}
+        )
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        arguments = with_circuit_and_device({**config, "encoding": Encoding.from_config(config["encoding"])})
+        frozen = arguments.pop("frozen_layers", [])
+        model = cls(**arguments)
+        for layer in model.chain:
+            layer.trainable = layer.name not in frozen
+        return model
 
     def get_build_config(self) -> None:
         """The constructor makes every weight, so loading has nothing to trace."""

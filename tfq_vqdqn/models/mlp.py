@@ -7,12 +7,32 @@ import gymnasium as gym
 import numpy as np
 
 from tfq_vqdqn.models.backend import keras, register, tf
-from tfq_vqdqn.models.defaults import mlp_encoding
 from tfq_vqdqn.models.encoded import EncodedModel
 from tfq_vqdqn.models.options import MLPOptions
+from tfq_vqdqn.models.plans import plan_model
 from tfq_vqdqn.observations.encoding import Encoding
-from tfq_vqdqn.observations.layout import Layout, discrete_actions
 from tfq_vqdqn.seeding import derive_seed, resolve_seed
+
+
+def dense_layers(
+    inputs: int, units: Sequence[int], activation: str, last_activation: str, bias: bool = True, first: int = 0
+) -> list[keras.layers.Dense]:
+    """Built, and named dense_0 and so on from `first`."""
+    layers = []
+    for index, width in enumerate(units):
+        function = last_activation if index == len(units) - 1 else activation
+        layers.append(keras.layers.Dense(width, function, bias, "zeros", name=f"dense_{first + index}"))
+        with tf.name_scope(layers[-1].name):
+            layers[-1].build((None, [inputs, *units][index]))
+    return layers
+
+
+def draw_dense_weights(layers: Sequence[keras.layers.Dense], seed: int) -> None:
+    """Glorot-uniform kernels and zero biases, as Keras would choose."""
+    generator = np.random.default_rng(seed)
+    for weight in (weight for layer in layers for weight in layer.weights):
+        limit = np.sqrt(6 / sum(weight.shape)) if len(weight.shape) == 2 else 0
+        weight.assign(generator.uniform(-limit, limit, weight.shape))
 
 
 @register
@@ -34,47 +54,25 @@ class MLP(EncodedModel):
         **options: Any,
     ) -> None:
         super().__init__(encoding, units[-1], name=name, **options)
-        activations = [activation] * (len(units) - 1) + ["linear"]
-        self.dense = [
-            keras.layers.Dense(width, function, bias, kernel_initializer="zeros", name=f"dense_{index}")
-            for index, (width, function) in enumerate(zip(units, activations, strict=True))
-        ]
-        for layer, inputs in zip(self.dense, [encoding.width, *units], strict=False):
-            with tf.name_scope(layer.name):
-                layer.build((None, inputs))
+        self.dense = dense_layers(encoding.width, units, activation, "linear", bias)
         self.built = True
         self.initialize(seed)
 
     @classmethod
     def for_env(cls, env: gym.Env, *, seed: int | None = None, **options: Any) -> "MLP":
         """A network for this environment. The options are those of `MLPOptions`."""
-        chosen = MLPOptions(**options)
-        actions, layout = len(discrete_actions(env)), Layout.of(env.observation_space)
-        encoding = mlp_encoding(chosen, layout)
-        hidden = (64, 64) if chosen.hidden is None else chosen.hidden
-        if chosen.parameters:
-            per_unit = encoding.width + chosen.bias + actions
-            hidden = (max(1, round((chosen.parameters - chosen.bias * actions) / per_unit)),)
-        return cls(encoding, [*hidden, actions], chosen.activation, chosen.bias, seed)
+        plan = plan_model(MLPOptions(**options), env)
+        return cls(plan.encoding, plan.dense[0], plan.options.activation, plan.options.bias, seed)
+
+    @property
+    def chain(self) -> list[keras.layers.Layer]:
+        return list(self.dense)
 
     def initialize(self, seed: int | None) -> None:
-        """Glorot-uniform kernels and zero biases, as Keras would choose."""
-        generator = np.random.default_rng(derive_seed(resolve_seed(seed), "weights"))
         super().initialize(seed)
-        for weight in (weight for layer in self.dense for weight in layer.weights):
-            limit = np.sqrt(6 / sum(weight.shape)) if len(weight.shape) == 2 else 0
-            weight.assign(generator.uniform(-limit, limit, weight.shape))
-
-    def from_features(self, features: tf.Tensor) -> tf.Tensor:
-        for layer in self.dense:
-            features = layer(features)
-        return features
+        draw_dense_weights(self.dense, derive_seed(resolve_seed(seed), "weights"))
 
     def get_config(self) -> dict[str, Any]:
         first = self.dense[0]
         shape = {"units": [layer.units for layer in self.dense], "bias": first.use_bias}
         return {**super().get_config(), **shape, "activation": first.activation.__name__}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "MLP":
-        return cls(**{**config, "encoding": Encoding.from_config(config["encoding"])})

@@ -43,6 +43,40 @@ class CircuitOptions(Settings):
     init_spread: NonNegative | None = None
 
 
+Widths = tuple[Annotated[Count, Field(le=4096)], ...]
+Activation = Literal["relu", "tanh", "sigmoid", "linear"]
+
+
+class HybridOptions(Settings):
+    """The options of `Hybrid.for_env`: Dense layers, a circuit that uploads their results in every layer, Dense layers.
+
+    Attributes:
+        qubits: Also the width of the Dense layer before the circuit. 4 is from PPO-Q.
+        layers, rotations, entanglement, entangler, input_scale, init_spread: As for a circuit.
+        readouts: What the Dense layer after the circuit reads; by default Z on every qubit.
+        before, after: The widths of further hidden layers on each side.
+        activation: That of every Dense layer but the last.
+        frozen: Whether the circuit keeps its starting weights: a control for what training it adds.
+        encoding, rescale: How observations reach the first layer, as for a network.
+    """
+
+    kind: Literal["hybrid"] = "hybrid"
+    qubits: Count = 4
+    layers: Annotated[Count, Field(le=10_000)] = 2
+    rotations: Annotated[str, Field(pattern="^[xyzXYZ]+$")] = "yz"
+    entanglement: Literal["chain", "ring", "full"] = "ring"
+    entangler: Literal["cnot", "cz"] = "cz"
+    readouts: tuple[str, ...] | None = None
+    input_scale: bool = True
+    init_spread: NonNegative = 1.0
+    before: Widths = ()
+    after: Widths = ()
+    activation: Activation = "tanh"
+    frozen: bool = False
+    encoding: Literal["onehot", "basis"] = "onehot"
+    rescale: Rescale = "observed"
+
+
 class MLPOptions(Settings):
     """The options of `MLP.for_env`.
 
@@ -56,9 +90,9 @@ class MLPOptions(Settings):
     """
 
     kind: Literal["mlp"] = "mlp"
-    hidden: tuple[Annotated[Count, Field(le=4096)], ...] | None = None
+    hidden: Widths | None = None
     parameters: Annotated[Count, Field(le=10_000_000)] | None = None
-    activation: Literal["relu", "tanh", "sigmoid", "linear"] = "relu"
+    activation: Activation = "relu"
     bias: bool = True
     encoding: Literal["onehot", "basis"] = "onehot"
     rescale: Rescale = "observed"

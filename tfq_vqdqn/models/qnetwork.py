@@ -2,22 +2,25 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cirq
 import gymnasium as gym
 import numpy as np
 
 from tfq_vqdqn.circuits.drawing import draw_circuit
-from tfq_vqdqn.circuits.qasm import input_names, number, write_qasm
 from tfq_vqdqn.circuits.variational import VariationalCircuit
+from tfq_vqdqn.engines import Engine
 from tfq_vqdqn.models.backend import keras, register, tf
 from tfq_vqdqn.models.circuit_layer import CircuitLayer
-from tfq_vqdqn.models.defaults import check_readout_count, completed, encoding_and_circuit
 from tfq_vqdqn.models.encoded import EncodedModel
 from tfq_vqdqn.models.options import CircuitOptions
+from tfq_vqdqn.models.plans import check_readout_count, plan_model
 from tfq_vqdqn.observations.encoding import Encoding, Rescale
 from tfq_vqdqn.observations.layout import Layout
+
+if TYPE_CHECKING:
+    from tfq_vqdqn.devices.device import Device
 
 
 class ScaleAndBias(keras.layers.Layer):
@@ -53,22 +56,40 @@ class QNetwork(EncodedModel):
         output_scale: bool = False,
         init_spread: float = 1.0,
         seed: int | None = None,
+        engine: Engine | None = None,
+        device: "Device | None" = None,
         name: str = "q_network",
         **options: Any,
     ) -> None:
         if circuit.feature_count != encoding.width:
             raise ValueError(f"the circuit takes {circuit.feature_count} inputs, observations give {encoding.width}")
         super().__init__(encoding, len(circuit.observables), name=name, **options)
-        self.quantum = CircuitLayer(circuit, init_spread=init_spread, seed=seed, name="circuit")
+        self.quantum = CircuitLayer(
+            circuit, init_spread=init_spread, seed=seed, engine=engine, device=device, name="circuit"
+        )
         self.head = ScaleAndBias(len(circuit.observables), output_scale, bias)
         self.built = self.quantum.built = self.head.built = True
 
     @classmethod
-    def for_env(cls, env: gym.Env, *, seed: int | None = None, **options: Any) -> "QNetwork":
-        """A layered circuit that suits the environment. The options are those of `CircuitOptions`."""
-        chosen = completed(CircuitOptions(**options), env)
-        encoding, circuit = encoding_and_circuit(chosen, Layout.of(env.observation_space))
-        return cls(encoding, circuit, chosen.bias, bool(chosen.output_scale), chosen.init_spread or 0.0, seed)
+    def for_env(
+        cls,
+        env: gym.Env,
+        *,
+        seed: int | None = None,
+        engine: Engine | None = None,
+        device: "Device | None" = None,
+        **options: Any,
+    ) -> "QNetwork":
+        """A layered circuit that suits the environment.
+
+        The options are those of `CircuitOptions`; `engine` and `device` are as for `CircuitLayer`.
+        """
+        plan = plan_model(CircuitOptions(**options), env)
+        assert plan.circuit
+        chosen = plan.options
+        return cls(
+            plan.encoding, plan.circuit, chosen.bias, chosen.output_scale, chosen.init_spread, seed, engine, device
+        )
 
     @classmethod
     def from_circuit(
@@ -86,7 +107,7 @@ class QNetwork(EncodedModel):
 
         With no `inputs`, observations are basis-encoded on the circuit's qubits, in sorted order. Otherwise
         the input symbols take the observation's entries, as in `CircuitLayer`. The other options are `bias`,
-        `output_scale`, `init_spread` and `seed`.
+        `output_scale`, `init_spread`, `seed`, `engine` and `device`.
         """
         variational = VariationalCircuit(circuit, observables, inputs, input_scale)
         check_readout_count(len(observables), env)
@@ -121,6 +142,10 @@ class QNetwork(EncodedModel):
         for weight in self.head.weights:
             weight.assign(np.full(weight.shape, float(weight is self.head.scale)))
 
+    @property
+    def chain(self) -> list[keras.layers.Layer]:
+        return [self.quantum, self.head]
+
     def from_features(self, features: tf.Tensor) -> tf.Tensor:
         return self.head(self.quantum(features, whole_bits=True))
 
@@ -130,31 +155,14 @@ class QNetwork(EncodedModel):
         With no observation and version 3, one program for all: its `input`s are the encoded observation.
         Readouts that need different measurement bases have one circuit each, which `setting` chooses.
         """
-        circuit = self.quantum.variational
-        count = len(circuit.settings)
-        if (setting is None and count > 1) or (setting or 0) not in range(count):
-            raise ValueError(f"the readouts need {count} measurement setting(s): pass setting=0 to {count - 1}")
-        if observation is not None:
-            angles = self.quantum.step_angles(self.encoding([observation])).numpy()[0]
-            return write_qasm(circuit, [number(angle) for angle in angles], setting or 0, version)
-        if version == 2:
-            raise ValueError("OpenQASM 2 has no inputs: give an observation, or use version=3")
-        names = input_names("x", self.encoding.width)
-        table = circuit.angles.select(circuit.symbolic_steps)
-        factors = map(number, table.factor * self.quantum.flat_weights().numpy()[table.weight])
-        texts = [f"{k} * {names[x - 1]}" if x else k for k, x in zip(factors, table.feature, strict=True)]
-        return write_qasm(circuit, texts, setting or 0, version, names)
+        return self.quantum.to_qasm(None if observation is None else self.encoding([observation])[0], version, setting)
 
     def get_config(self) -> dict[str, Any]:
         return {
             **super().get_config(),
+            **self.quantum.where_config(),
             "circuit": self.quantum.variational.json,
             "bias": self.head.bias is not None,
             "output_scale": self.head.scale is not None,
             "init_spread": self.quantum.init_spread,
         }
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "QNetwork":
-        encoding, circuit = (Encoding.from_config(config["encoding"]), VariationalCircuit.from_json(config["circuit"]))
-        return cls(**{**config, "encoding": encoding, "circuit": circuit})

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tfq_vqdqn.models.backend import keras, register, tf
+from tfq_vqdqn.models.keras_internals import slot_number
 
 
 @register
@@ -36,7 +37,7 @@ class RMSprop(keras.optimizers.Optimizer):
 
     def update_step(self, gradient: tf.Tensor, variable: tf.Variable) -> None:
         gradient = tf.convert_to_tensor(gradient)
-        velocity = self._velocities[self._index_dict[self._var_key(variable)]]
+        velocity = self._velocities[slot_number(self, variable)]
         velocity.assign(self.rho * velocity + (1 - self.rho) * tf.square(gradient))
         rate = tf.cast(self.learning_rate, variable.dtype)
         variable.assign_sub(rate * gradient / (tf.sqrt(velocity) + self.epsilon))

@@ -109,15 +109,26 @@ class Encoding:
 
     def __call__(self, observations: Any) -> np.ndarray:
         rows = self.layout.rows(observations, labels=self.kind != "angle")
+        return np.ascontiguousarray(self._features(rows), np.float32)
+
+    def pull_back(self, observations: Any, slopes: np.ndarray) -> np.ndarray:
+        """From slopes for the features to slopes for the observations, by differences in double precision."""
+        rows = self.layout.rows(observations)
+        found = np.zeros(rows.shape)
+        for column in range(self.layout.width):
+            if self.kind == "angle" or not self.layout.discrete[column]:
+                shift = np.zeros(rows.shape)
+                shift[:, column] = 1e-5 * (self.scale[1, column] if self.rescale in ("observed", "bounds") else 1)
+                change = self._features(rows + shift) - self._features(rows - shift)
+                found[:, column] = (change * slopes).sum(1) / (2 * shift[:, column])
+        return found
+
+    def _features(self, rows: np.ndarray) -> np.ndarray:
         if self.kind == "basis":
-            features = self._binary(rows)
-        elif self.kind == "angle":
-            features = self._rescaled(rows)
-        elif self.kind == "onehot":
-            features = self._one_hot(rows)
-        else:
-            features = preparation_angles(self._one_hot(rows))
-        return np.ascontiguousarray(features, np.float32)
+            return self._binary(rows)
+        if self.kind == "angle":
+            return self._rescaled(rows)
+        return self._one_hot(rows) if self.kind == "onehot" else preparation_angles(self._one_hot(rows))
 
     @cached_property
     def _one_hot_width(self) -> int:

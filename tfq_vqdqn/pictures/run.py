@@ -82,12 +82,12 @@ def _table(agent: "Agent", rows: np.ndarray) -> Figure:
 
 def _trajectory(agent: "Agent", env: gym.Env) -> Figure:
     assert agent.layout
-    policy, observations, actions, ended = agent.greedy_policy(None), [], [], True
+    observations, actions, ended = [], [], True
     for step in range(_SAMPLED_STEPS):
         if ended or step % 125 == 0:
             observation, _ = env.reset(seed=step)
         observations.append(agent.layout.rows([observation])[0])
-        actions.append(agent.actions[policy.choose([observation])[0]])
+        actions.append(agent.choose(observation))
         observation, _, terminated, truncated, _ = env.step(actions[-1])
         ended = terminated or truncated
     rows, chosen = np.array(observations), pd.Series(actions)

@@ -7,10 +7,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from tfq_vqdqn.experiments.results import Results
 from tfq_vqdqn.pictures.noise import shot_axis
 from tfq_vqdqn.pictures.style import add_legend, line_style, literal, logarithmic_x, panels
 from tfq_vqdqn.reports.statistics import FEWEST_FOR_AN_INTERVAL
+from tfq_vqdqn.studies.results import Results
 
 Tasks = Mapping[str, list[str]]
 _BESIDE = {"loc": "upper left", "bbox_to_anchor": (1, 1)}

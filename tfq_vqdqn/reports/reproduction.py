@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from tfq_vqdqn.experiments.results import Results, read_results
-from tfq_vqdqn.experiments.studies import study
 from tfq_vqdqn.reports.study_report import Section, write_report
 from tfq_vqdqn.reports.summaries import summary
 from tfq_vqdqn.reports.tables import number
+from tfq_vqdqn.studies.results import Results, read_results
+from tfq_vqdqn.studies.study import study
 
 SEEDS = 20
 _RELIABLE, _NEAR = 0.9, 0.95

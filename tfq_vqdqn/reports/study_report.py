@@ -9,11 +9,11 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 
-from tfq_vqdqn.experiments.results import Results, read_results
 from tfq_vqdqn.files import replacing, write_text
 from tfq_vqdqn.reports import figures, summaries
 from tfq_vqdqn.reports.statistics import FEWEST_FOR_AN_INTERVAL
 from tfq_vqdqn.reports.tables import as_csv, as_latex, as_markdown, readable
+from tfq_vqdqn.studies.results import Results, read_results
 
 SUMMARY_HEADINGS = {
     "variant": "variant",
@@ -43,6 +43,7 @@ _NOISE_HEADINGS = {
     "variant": "variant",
     "device": "device",
     "shots": "shots",
+    "simulator": "simulator",
     "seeds": "seeds",
     "solved": "solved",
     "return": "final return",
@@ -60,7 +61,7 @@ _NOTES = {
     "steps-to-solve": "When each seed's greedy evaluation first reached the target. "
     "Unsolved and failed seeds stay in the count.",
     "comparisons": "The chance that a random seed of the variant beats a random seed of the other. Ties count half.",
-    "noise": "Each returned agent, played again on each device in Qiskit Aer.",
+    "noise": "Each returned agent, played again on each simulated device.",
     "cost": "Medians over seeds. Circuit evaluations are what the run would take on hardware, "
     "with parameter-shift gradients.",
     "failures": "Running the study again retries these.",

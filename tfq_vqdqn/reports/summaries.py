@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from tfq_vqdqn.evaluation.options import reaches
-from tfq_vqdqn.experiments.folder import read_episodes
-from tfq_vqdqn.experiments.results import Results
 from tfq_vqdqn.reports.statistics import Estimate, bootstrapped_iqm, chance_of_beating, median_with_unsolved, rate
+from tfq_vqdqn.runs.folder import read_episodes
+from tfq_vqdqn.studies.results import Results
 
 CURVE_POINTS = 100
 SMOOTHING = 10
@@ -92,6 +92,7 @@ def noise(results: Results) -> pd.DataFrame:
                 "variant": name,
                 "device": device,
                 "shots": shots,
+                "simulator": runs["simulator"].iloc[0],
                 "seeds": len(results.of(str(name))),
                 **_columns("return", bootstrapped_iqm(runs["mean_return"].to_numpy())),
                 "solved": np.nan if target is None else sum(reaches(value, target) for value in runs["mean_return"]),

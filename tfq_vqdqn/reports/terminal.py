@@ -18,12 +18,19 @@ def print_evaluations(noiseless: dict[str, Any], noisy: list[dict[str, Any]], st
             f"{result['mean_return']:.4g}",
             interval,
         ]
-        rows.append([*row, f"{result['changed_share']:.0%}"] if "states" in result else row)
+        rows.append([*row, f"{result['changed_share']:.0%}"] if result.get("states") else row)
     print_table(["device", "shots", "return", "95% interval", *["actions changed"] * bool(noisy)], rows)
     for result in {r["device"]: r for r in sorted(noisy, key=lambda r: r["shots"] or math.inf)}.values():
-        print("{device}: qubits {layout}, depth {depth}, {two_qubit_gates} two-qubit gates.".format(**result), end=" ")
+        print(
+            "{device}: qubits {layout}, depth {depth}, {two_qubit_gates} two-qubit gates, on {simulator}.".format(
+                **result
+            ),
+            end=" ",
+        )
         needs = [state["shots_needed"] for state in result["states"] if state["visited"]]
-        if None in needs:
+        if not needs:
+            print()
+        elif None in needs:
             print(f"Noise changes the action in {needs.count(None)} of {len(needs)} visited states, at any shot count.")
         else:
             print(f"{max(needs):,} shots keep each visited state's action 95% of the time.")

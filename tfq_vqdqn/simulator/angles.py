@@ -1,6 +1,7 @@
-"""Rotation angles from weights and features, and their gradients back to the weights."""
+"""Rotation angles from weights and features, and their gradients back to both."""
 
 import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,10 +17,14 @@ _COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in range(7))
 
 
 class Angles(Struct):
-    """An `AngleTable`, with the cosine and sine of each half angle for the current block."""
+    """An `AngleTable`, with the cosine and sine of each half angle for the current block.
 
-    def __init__(self, table: AngleTable) -> None:
+    The slope of feature k is added to entry `slopes_at` + k of the features; with a `slopes_at` of 0, nowhere.
+    """
+
+    def __init__(self, table: AngleTable, slopes_at: int) -> None:
         super().__init__(
+            slopes_at=slopes_at,
             count=len(table.offset),
             half_offset=(table.offset / 2).astype(np.float32),
             half_factor=(table.factor / 2).astype(np.float32),
@@ -53,6 +58,25 @@ def full_turn(angles: Angles, k: int) -> tuple[Vector, Vector]:
 
 
 @inline_kernel
-def add_gradient(angles: Angles, k: int, slope: Vector, features: Pointer, gradients: Pointer) -> None:
-    factor = angles.half_factor[k] + angles.half_factor[k]
-    gradients[angles.weight[k]] += slope * factor * features[angles.feature[k]]
+def add_gradient(
+    angles: Angles, k: int, slope: Vector, weights: Pointer, features: Pointer, gradients: Pointer
+) -> None:
+    scaled = slope * (angles.half_factor[k] + angles.half_factor[k])
+    gradients[angles.weight[k]] += scaled * features[angles.feature[k]]
+    if angles.slopes_at and angles.feature[k]:
+        features[angles.slopes_at + angles.feature[k]] += scaled * weights[angles.weight[k]]
+
+
+class Wiring(NamedTuple):
+    """Where a circuit's weights and features, numbered as in `AngleTable`, lie among those of a whole network."""
+
+    weights: np.ndarray
+    features: np.ndarray
+    slopes_at: int
+
+    def angles(self, table: AngleTable) -> Angles:
+        placed = table._replace(weight=self.weights[table.weight.astype(int)])
+        return Angles(placed._replace(feature=self.features[table.feature.astype(int)]), self.slopes_at)
+
+    def needs_slope(self, weight: Any, feature: Any) -> Any:
+        return (weight > 0) | ((feature > 0) & bool(self.slopes_at))

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import hadamard
 
 from tfq_vqdqn.circuits.variational import AngleTable
-from tfq_vqdqn.simulator.angles import Angles, add_gradient, evaluate_angles, full_turn
+from tfq_vqdqn.simulator.angles import Wiring, add_gradient, evaluate_angles, full_turn
 from tfq_vqdqn.simulator.lanes import LANES, VECTOR_DTYPE, Pointer, advance, floats, splat, vectors
 from tfq_vqdqn.simulator.limits import check_size
 from tfq_vqdqn.simulator.native import Struct, fill, inline_kernel, kernel, record
@@ -49,7 +49,9 @@ class NoisyCircuit(NamedTuple):
 
 
 # An operation mixes the components at base + offsets, for every base with no bit of `mask`.
-_OPERATION = record("mask", "width", "offsets_at", "matrix_at", "angle", "tape_at")
+# A channel's matrix and its transpose are mostly zeros, so only their other entries are kept, by rows.
+_OPERATION = record("mask", "width", "offsets_at", "rows_at", "angle", "tape_at")
+_ROUNDING = 1e-12
 _SETTING = record("first", "last", "outcomes", "offsets_at", "matrix_at", "values_at")
 
 
@@ -59,21 +61,16 @@ def _next_base(base: int, mask: int) -> int:
 
 
 @kernel
-def _mix(model: "DensityMatrix", operation: Any, row_step: int, column_step: int) -> None:
+def _mix(model: "DensityMatrix", operation: Any, rows_at: int) -> None:
     state, offsets, base = model.state, advance(model.offsets, operation.offsets_at), 0
+    starts = advance(model.row_starts, rows_at)
     while base < model.size:
         for column in range(operation.width):
             model.scratch[column] = state[base + offsets[column]]
         for row in range(operation.width):
-            entries, total = advance(model.matrices, operation.matrix_at + row * row_step), splat(0)
-            for column in range(0, operation.width, 4):
-                a, b, c, d = column, column + 1, column + 2, column + 3
-                total += (
-                    model.scratch[a] * entries[a * column_step]
-                    + model.scratch[b] * entries[b * column_step]
-                    + model.scratch[c] * entries[c * column_step]
-                    + model.scratch[d] * entries[d * column_step]
-                )
+            total = splat(0)
+            for k in range(starts[row], starts[row + 1]):
+                total += model.scratch[model.columns[k]] * model.entries[k]
             state[base + offsets[row]] = total
         base = _next_base(base, operation.mask)
 
@@ -91,7 +88,7 @@ def _rotate(model: "DensityMatrix", operation: Any) -> None:
 
 
 @kernel
-def _unrotate(model: "DensityMatrix", operation: Any, features: Pointer, gradients: Pointer) -> None:
+def _unrotate(model: "DensityMatrix", operation: Any, weights: Pointer, features: Pointer, gradients: Pointer) -> None:
     c, s = full_turn(model.angles, operation.angle)
     state, offsets, base, at = model.state, advance(model.offsets, operation.offsets_at), 0, operation.tape_at
     slope = splat(0)
@@ -101,7 +98,7 @@ def _unrotate(model: "DensityMatrix", operation: Any, features: Pointer, gradien
             slope += state[j] * model.tape[at] - state[i] * model.tape[at + 1]
         state[i], state[j] = c * state[i] + s * state[j], c * state[j] - s * state[i]
         base, at = _next_base(base, operation.mask), at + 2
-    add_gradient(model.angles, operation.angle, slope, features, gradients)
+    add_gradient(model.angles, operation.angle, slope, weights, features, gradients)
 
 
 @kernel
@@ -128,7 +125,7 @@ def _forward(model: "DensityMatrix", weights: Pointer, features: Pointer, sample
         for index in range(setting.first, setting.last):
             operation = model.operations[index]
             if operation.angle < 0:
-                _mix(model, operation, operation.width, 1)
+                _mix(model, operation, operation.rows_at)
             else:
                 _rotate(model, operation)
         count, diagonal = setting.outcomes, advance(model.offsets, setting.offsets_at)
@@ -161,9 +158,9 @@ def _backward(
         for index in range(setting.last - 1, setting.first - 1, -1):
             operation = model.operations[index]
             if operation.angle < 0:
-                _mix(model, operation, 1, operation.width)
+                _mix(model, operation, operation.rows_at + operation.width)
             else:
-                _unrotate(model, operation, features, gradients)
+                _unrotate(model, operation, weights, features, gradients)
 
 
 class DensityMatrix(Struct):
@@ -172,7 +169,7 @@ class DensityMatrix(Struct):
     forward = _forward
     backward = _backward
 
-    def __init__(self, circuits: Sequence[NoisyCircuit], shots: int | None) -> None:
+    def __init__(self, circuits: Sequence[NoisyCircuit], shots: int | None, wiring: Wiring) -> None:
         qubits = max(circuit.qubits for circuit in circuits)
         size = 4**qubits
         offsets: list[int] = []
@@ -180,20 +177,26 @@ class DensityMatrix(Struct):
         operations: list[tuple[int, ...]] = []
         angles: list[tuple[float, ...]] = []
         settings, tape = [], 0
+        row_starts, columns, entries = [0], list[int](), list[float]()
 
-        def store(table: list[Any], entries: Any) -> int:
-            table.extend(np.ravel(entries))
-            return len(table) - np.size(entries)
+        def store(table: list[Any], numbers: Any) -> int:
+            table.extend(np.ravel(numbers))
+            return len(table) - np.size(numbers)
 
         for circuit in circuits:
             first = len(operations)
             for step in _merged(circuit.operations):
                 if isinstance(step, Channel):
                     mask, digits = sum(3 * 4**qubit for qubit in step.qubits), _offsets(step.qubits, range(4))
-                    operations.append((mask, len(digits), store(offsets, digits), store(matrices, step.matrix), -1, -1))
+                    operations.append((mask, len(digits), store(offsets, digits), len(row_starts) - 1, -1, -1))
+                    both = np.vstack([step.matrix, step.matrix.T])
+                    kept = np.abs(both) > _ROUNDING
+                    row_starts.extend(len(columns) + np.cumsum(kept.sum(1)))
+                    columns.extend(np.nonzero(kept)[1])
+                    entries.extend(both[kept])
                 else:
                     plane = np.multiply({"x": (2, 3), "y": (3, 1), "z": (1, 2)}[step.axis], 4**step.qubit)
-                    trainable = step.angle[2] > 0
+                    trainable = bool(wiring.needs_slope(*step.angle[2:]))
                     at = tape if trainable else -1
                     operations.append((3 * 4**step.qubit, 2, store(offsets, plane), 0, len(angles), at))
                     angles.append(step.angle)
@@ -202,18 +205,21 @@ class DensityMatrix(Struct):
             to_outcomes = circuit.confusion @ hadamard(count) / count
             places = store(offsets, _offsets(circuit.measured, (0, 3))), store(matrices, to_outcomes)
             settings.append((first, len(operations), count, *places, store(matrices, circuit.values)))
-        check_size(qubits, MAX_NOISY_QUBITS, (size + tape) * VECTOR_DTYPE.itemsize, "training under noise")
+        check_size(qubits, MAX_NOISY_QUBITS, (size + tape) * VECTOR_DTYPE.itemsize, "a noisy circuit")
         super().__init__(
             size=size,
             outputs=len(circuits[0].values),
             shots=shots or 0,
             random=np.zeros(1, np.uint64),
-            angles=Angles(AngleTable(*np.reshape(angles, (-1, 4)).T)),
+            angles=wiring.angles(AngleTable(*np.reshape(angles, (-1, 4)).T)),
             operations=np.array(operations, _OPERATION),
             settings=np.array(settings, _SETTING),
             setting_count=len(settings),
             offsets=np.array(offsets, np.int64),
             matrices=np.array(matrices, np.float32),
+            row_starts=np.array(row_starts, np.int64),
+            columns=np.array(columns, np.int64),
+            entries=np.array(entries, np.float32),
             state=vectors(size),
             scratch=vectors(size),
             tape=vectors(tape),

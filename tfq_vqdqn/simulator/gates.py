@@ -76,7 +76,7 @@ def undo_gate(
 
 
 @kernel
-def resolve_torques(model: "StateVector", features: Pointer, gradients: Pointer) -> None:
+def resolve_torques(model: "StateVector", weights: Pointer, features: Pointer, gradients: Pointer) -> None:
     """A rotation's gradient is the torque along its axis, carried back through the gate's later rotations."""
     for number in range(model.first_trainable, model.gate_count):
         gate, torque = model.gates[number], advance(model.torques, 3 * number)
@@ -90,4 +90,4 @@ def resolve_torques(model: "StateVector", features: Pointer, gradients: Pointer)
                 slope, z, x = y, c * z + s * x, c * x - s * z
             else:
                 slope, x, y = z, c * x + s * y, c * y - s * x
-            add_gradient(model.angles, k, slope, features, gradients)
+            add_gradient(model.angles, k, slope, weights, features, gradients)

@@ -18,7 +18,7 @@ from numba.core.caching import FunctionCache, IndexDataCacheFile
 def source_digest() -> str:
     """Numba would miss edits to a kernel's callees in other files."""
     package = Path(__file__).parents[1]
-    files = sorted(path for folder in ("simulator", "engines") for path in (package / folder).glob("*.py"))
+    files = sorted(path for folder in ("simulator", "learning") for path in (package / folder).glob("*.py"))
     return _digest(b"".join(path.read_bytes() for path in files) + numba.__version__.encode())
 
 

@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING, Any
 
 from tfq_vqdqn.simulator.lanes import Pointer, Vector, advance, splat, swap_lanes
-from tfq_vqdqn.simulator.layouts import add, lane_bits, read, sign
 from tfq_vqdqn.simulator.native import fill, inline_kernel, kernel
 from tfq_vqdqn.simulator.program import TILE_BITS
+from tfq_vqdqn.simulator.tiles import add, lane_bits, read, sign
 
 if TYPE_CHECKING:
     from tfq_vqdqn.simulator.statevector import StateVector

@@ -45,7 +45,16 @@ class Program:
     sweeps: np.ndarray
     indices: np.ndarray
     terms: np.ndarray
-    first_trainable: int
+
+
+_NOTHING = np.zeros(0, np.int64)
+NO_PROGRAM = Program(
+    0,
+    0,
+    AngleTable(*[_NOTHING] * 4),
+    _NOTHING,
+    *(np.zeros(0, dtype) for dtype in (GATE, np.uint16, SWEEP, np.int32, TERM)),
+)
 
 
 @lru_cache(maxsize=32)
@@ -89,7 +98,6 @@ def lower(circuit: VariationalCircuit, tile_bits: int = TILE_BITS) -> Program:
             flip, signs, phase = whole.express(pauli)
             terms.append((term.output, flip, signs, phase % 2, term.coefficient * (-1) ** (phase // 2)))
     angles = circuit.angles.select([number for _, number in rotations])
-    trainable = (index for index, gate in enumerate(gates) if angles.weight[gate[0] : gate[1]].any())
     return Program(
         bits=len(whole),
         outputs=len(circuit.observables),
@@ -100,7 +108,6 @@ def lower(circuit: VariationalCircuit, tile_bits: int = TILE_BITS) -> Program:
         sweeps=np.array(sweeps, SWEEP),
         indices=np.array(indices, np.int32),
         terms=np.array(terms, TERM),
-        first_trainable=next(trainable, len(gates)),
     )
 
 

@@ -2,18 +2,20 @@
 
 from typing import Any
 
-from tfq_vqdqn.simulator.angles import Angles, evaluate_angles
+from tfq_vqdqn.circuits.variational import VariationalCircuit
+from tfq_vqdqn.simulator.angles import Wiring, evaluate_angles
 from tfq_vqdqn.simulator.gates import apply_gate, compose, resolve_torques, undo_gate
 from tfq_vqdqn.simulator.lanes import LANE_BITS, LANES, VECTOR_DTYPE, Pointer, Vector, floats, splat, vectors
-from tfq_vqdqn.simulator.layouts import ALL, add, gather, lane_bits, part, read, scatter, sign, sign_table
 from tfq_vqdqn.simulator.limits import check_size
 from tfq_vqdqn.simulator.native import Struct, fill, inline_kernel, kernel
 from tfq_vqdqn.simulator.observables import measure, seed_adjoint
-from tfq_vqdqn.simulator.program import TILE_BITS, Program
+from tfq_vqdqn.simulator.program import TILE_BITS, Program, lower
+from tfq_vqdqn.simulator.tiles import ALL, add, gather, lane_bits, part, read, scatter, sign, sign_table
 
 MAX_FUSED_QUBITS = 22
 # A spread lane's measured speed against one side by side: its tiles are copied a number at a time.
 _SPREAD_SPEED = 0.65
+_FEWEST_SPREAD_BITS = 8
 
 
 @inline_kernel
@@ -103,7 +105,7 @@ def _backward(
 ) -> None:
     for sample in _passes(model, samples):
         _rewind(model, sample, slopes)
-    resolve_torques(model, features, gradients)
+    resolve_torques(model, weights, features, gradients)
 
 
 def _spread_up_to(program: Program) -> int:
@@ -114,23 +116,35 @@ def _spread_up_to(program: Program) -> int:
     return int(min(tiles, LANES) * _SPREAD_SPEED)
 
 
+def program_for(circuit: VariationalCircuit, batch: int) -> Program:
+    """A small batch of a middling state gets smaller tiles, so that there are enough to spread over the lanes."""
+    program = lower(circuit)
+    if _FEWEST_SPREAD_BITS <= program.bits < TILE_BITS + LANE_BITS and batch <= LANES * _SPREAD_SPEED:
+        return lower(circuit, program.bits - LANE_BITS)
+    return program
+
+
 class StateVector(Struct):
     """A program with room to run one block. `backward` differentiates the latest `forward`."""
 
     forward = _forward
     backward = _backward
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, wiring: Wiring) -> None:
         size = 2**program.bits
+        needed = wiring.needs_slope(program.angles.weight, program.angles.feature)
+        trainable = (
+            k for k, gate in enumerate(program.gates) if needed[gate["rotations_from"] : gate["rotations_to"]].any()
+        )
         super().__init__(
             size=size,
             spread_up_to=_spread_up_to(program),
             outputs=program.outputs,
-            angles=Angles(program.angles),
+            angles=wiring.angles(program.angles),
             axes=program.axes,
             gates=program.gates,
             gate_count=len(program.gates),
-            first_trainable=program.first_trainable,
+            first_trainable=next(trainable, len(program.gates)),
             pairs=program.pairs,
             sweeps=program.sweeps,
             sweep_count=len(program.sweeps),
@@ -148,8 +162,8 @@ class StateVector(Struct):
 
     @classmethod
     def check_fits(cls, qubits: int) -> None:
-        check_size(qubits, MAX_FUSED_QUBITS, cls.bytes_needed(qubits), "a state vector")
+        check_size(qubits, MAX_FUSED_QUBITS, cls.bytes_needed(2**qubits), "a state vector")
 
     @staticmethod
-    def bytes_needed(bits: int) -> int:
-        return 4 * 2**bits * VECTOR_DTYPE.itemsize
+    def bytes_needed(amplitudes: int) -> int:
+        return 4 * amplitudes * VECTOR_DTYPE.itemsize

@@ -1,0 +1,148 @@
+"""Where configs come from: presets, TOML files, environment ids, and overrides on top of them."""
+
+import tomllib
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from tfq_vqdqn.agents.kinds import KINDS
+from tfq_vqdqn.configs.environments import known_env_id, registered_env_ids
+from tfq_vqdqn.configs.schema import NETWORK_KEYS, Config
+from tfq_vqdqn.settings import suggest
+
+Table = dict[str, Any]
+
+MAX_FILE_BYTES = 2**20
+_PRESETS = resources.files(__package__) / "presets"
+_DEFAULT_KINDS = {"agent": "dqn", "model": "circuit", "optimizer": "rmsprop", "exploration": "exponential"}
+# What a table keeps when its kind changes.
+_SHARED_KEYS = {"gamma", "exploration", "max_episode_steps", "learning_rate", "learning_rates", "loss", "rescale"}
+# Giving one of a pair replaces the other.
+_ALTERNATIVES = {"train": ("episodes", "steps"), "model": ("hidden", "parameters")}
+# Tables whose keys are the user's own words, so that their case matters.
+_VERBATIM = ("options", "variants", "axes")
+
+
+def preset_names() -> list[str]:
+    return sorted(entry.name.removesuffix(".toml") for entry in _PRESETS.iterdir() if entry.name.endswith(".toml"))
+
+
+def preset(name: object) -> Table:
+    if str(name).lower() not in preset_names():
+        raise ValueError(f"there is no preset {name!r}; {suggest(name, preset_names())}")
+    return merge({}, tomllib.loads((_PRESETS / f"{str(name).lower()}.toml").read_text(encoding="utf-8")))
+
+
+def read_table(source: str | Path | Mapping[str, Any]) -> Table:
+    """A preset, file or environment id as a table, whose own `preset` key is not yet followed."""
+    if isinstance(source, Mapping):
+        return dict(source)
+    name = str(source)
+    if isinstance(source, str) and name.lower() in preset_names():
+        return {"preset": name}
+    if isinstance(source, Path) or name.lower().endswith(".toml"):
+        return read_toml(Path(name))
+    if ":" in name or known_env_id(name):
+        return {"preset": "default", "description": "", "env": {"id": name}}
+    choices = [*preset_names(), *registered_env_ids()]
+    hint = suggest(name, choices, fallback="see `vqdqn presets`")
+    raise ValueError(f"{name!r} is not a preset, a .toml file or an environment id; {hint}")
+
+
+def read_toml(path: Path) -> Table:
+    if not path.is_file():
+        raise ValueError(f"there is no file {path}")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise ValueError(f"{path} is larger than a config may be ({MAX_FILE_BYTES >> 20} MiB)")
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise ValueError(f"{path} is not UTF-8 text: save it again as UTF-8") from None
+    except tomllib.TOMLDecodeError as cause:
+        raise ValueError(f"{path} is not valid TOML: {cause}") from None
+
+
+def load_config(source: str | Path | Mapping[str, Any], *overrides: Mapping[str, Any]) -> Config:
+    table: Table = {}
+    for layer in (read_table(source), *overrides):
+        table = merge(table, layer)
+    return Config(**table)
+
+
+def parse_assignment(text: str) -> Table:
+    """`key=value` from the command line. A value that is not TOML is taken as text."""
+    key, equals, value = text.partition("=")
+    if not equals or not key.strip():
+        raise ValueError(f"--set takes key=value, such as agent.gamma=0.9, got {text!r}")
+    try:
+        literal = value.strip().lower() if value.strip().lower() in ("true", "false") else value
+        return {key.strip(): tomllib.loads(f"value = {literal}")["value"]}
+    except tomllib.TOMLDecodeError:
+        return {key.strip(): value.strip()}
+
+
+def merge(base: Table, layer: Mapping[str, Any]) -> Table:
+    """`layer` on top of `base`, or on top of the preset that it names. Its keys may be dotted."""
+    layer = normalised(layer)
+    if "preset" in layer:
+        base = _merged(base, preset(layer.pop("preset")))
+    for key in ("device", "evaluation"):
+        if key in layer and str(layer[key]).lower() in ("false", "none"):
+            del layer[key]
+            base = {name: value for name, value in base.items() if name != key}
+    if isinstance(layer.get("device"), str):
+        layer["device"] = {"name": layer["device"]}
+    merged = _merged(base, layer)
+    if (kind := KINDS.get(_kind(merged, "agent"))) and not kind.has_network:
+        return {key: value for key, value in merged.items() if key not in NETWORK_KEYS or key in layer}
+    if _kind(merged, "model") != _kind(base, "model") and isinstance(base.get("optimizer"), dict):
+        inherited = {key: value for key, value in base["optimizer"].items() if key != "learning_rates"}
+        return _merged({**base, "optimizer": inherited}, layer)
+    return merged
+
+
+def normalised(table: Mapping[str, Any]) -> Table:
+    """Keys in lower case, and dotted keys as nested tables."""
+    result: Table = {}
+    for key, value in table.items():
+        head, dot, rest = str(key).partition(".")
+        head = head.strip().lower()
+        value = {rest: value} if dot else value
+        if isinstance(value, Mapping):
+            value = dict(value) if head in _VERBATIM else normalised(value)
+            value = _merged(result[head], value) if isinstance(result.get(head), dict) else value
+        elif head in result:
+            raise ValueError(f"the key {head!r} is given twice")
+        result[head] = value
+    return result
+
+
+def env_name(env_id: object) -> str:
+    """Without the module in which it is found."""
+    return str(env_id).rpartition(":")[2]
+
+
+def _kind(table: Table, section: str) -> str:
+    entries = table.get(section)
+    return str(
+        entries.get("kind", _DEFAULT_KINDS[section]) if isinstance(entries, dict) else _DEFAULT_KINDS[section]
+    ).lower()
+
+
+def _merged(base: Table, layer: Table) -> Table:
+    result = dict(base)
+    for key, value in layer.items():
+        old = result.get(key)
+        if isinstance(value, dict) and isinstance(old, dict) and (value or key != "learning_rates"):
+            if key in _DEFAULT_KINDS and "kind" in value and _kind(layer, key) != _kind(base, key):
+                old = {name: old[name] for name in old.keys() & _SHARED_KEYS}
+                if key == "agent":
+                    old.pop("learning_rate", None)
+            elif key == "env" and env_name(value.get("id", old.get("id"))) != env_name(old.get("id")):
+                old = {}
+            if value.keys() & set(pair := _ALTERNATIVES.get(key, ())):
+                old = {name: entry for name, entry in old.items() if name not in pair}
+            value = _merged(old, value)
+        result[key] = value
+    return result

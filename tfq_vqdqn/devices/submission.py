@@ -1,0 +1,96 @@
+"""Sends circuits to the backend that was given, and reads their counts.
+
+IBM's runtime would simulate any other backend in Aer without a word, so those are sent to their own `run`.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from qiskit import QuantumCircuit
+from qiskit.providers import BackendV2
+from qiskit_ibm_runtime import IBMBackend, SamplerV2, Session
+
+MAX_IBM_SHOTS = 10_000_000
+# IBM bills time.
+_SECONDS_A_JOB, _SECONDS_A_SHOT = 2.0, 0.00035
+
+Counts = dict[str, int]
+
+
+class Rows(NamedTuple):
+    """A transpiled circuit, to run once for each row of parameter values."""
+
+    circuit: QuantumCircuit
+    values: np.ndarray
+
+
+def estimated_seconds(jobs: int, shots: int) -> float:
+    return jobs * _SECONDS_A_JOB + shots * _SECONDS_A_SHOT
+
+
+def has_failed(job: Any) -> bool:
+    try:
+        status = job.status()
+    except Exception:  # unreachable is not failed
+        return False
+    return getattr(status, "name", status) in ("ERROR", "CANCELLED")
+
+
+class JobFailure(Exception):
+    """A result that says the job failed."""
+
+
+class AnyBackend:
+    def __init__(self, backend: BackendV2) -> None:
+        self.backend = backend
+        self.is_local = "seed_simulator" in backend.options
+        configuration = backend.configuration() if hasattr(backend, "configuration") else None
+        allowed = backend.options.validator.get("shots")
+        limits = [getattr(configuration, "max_shots", None), allowed[1] if isinstance(allowed, tuple) else None]
+        self.most_shots = int(min(filter(None, [*limits, MAX_IBM_SHOTS])))
+
+    def most_circuits(self, shots: int) -> int:
+        """In one job."""
+        return min(self.backend.max_circuits or MAX_IBM_SHOTS, MAX_IBM_SHOTS // shots)
+
+    def send(self, work: Sequence[Rows], shots: int, seed: int) -> Any:
+        circuits = [rows.circuit.assign_parameters(values) for rows in work for values in rows.values]
+        return self.backend.run(circuits, shots=shots, **({"seed_simulator": seed} if self.is_local else {}))
+
+    def counts(self, job: Any) -> list[Counts]:
+        result = job.result()
+        if not result.success:
+            raise JobFailure(result.status)
+        return [result.get_counts(number) for number in range(len(result.results))]
+
+    def find(self, job_id: str) -> Any:
+        """The job, or None if this backend cannot look one up."""
+        for holder in (self.backend, self.backend.provider):
+            if hasattr(holder, "retrieve_job"):
+                return holder.retrieve_job(job_id)
+        return None
+
+
+class IBM(AnyBackend):
+    def __init__(self, backend: IBMBackend, session: Session | None) -> None:
+        super().__init__(backend)
+        self._session, self.is_local = session, False
+
+    def most_circuits(self, shots: int) -> int:
+        return MAX_IBM_SHOTS // shots
+
+    def send(self, work: Sequence[Rows], shots: int, seed: int) -> Any:
+        """The sampler joins a session that is open in the calling thread."""
+        return SamplerV2(mode=self._session or self.backend).run([tuple(rows) for rows in work], shots=shots)
+
+    def counts(self, job: Any) -> list[Counts]:
+        samples = [result.join_data() for result in job.result()]
+        return [bits.get_counts(row) for bits in samples for row in np.ndindex(bits.shape)]
+
+    def find(self, job_id: str) -> Any:
+        return self.backend.service.job(job_id)
+
+
+def connection(backend: BackendV2, session: Session | None) -> AnyBackend:
+    return IBM(backend, session) if isinstance(backend, IBMBackend) else AnyBackend(backend)

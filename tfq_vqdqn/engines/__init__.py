@@ -1,1 +1,0 @@
-"""Q-values and one update on a batch: on TensorFlow Quantum, or on the fused kernels."""

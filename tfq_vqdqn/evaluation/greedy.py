@@ -1,0 +1,100 @@
+"""Greedy choices from a model's outputs, without noise or on a device."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tfq_vqdqn.evaluation.noise_report import MAX_REPORTED_STATES, NoiseReport
+from tfq_vqdqn.evaluation.play import Policy
+from tfq_vqdqn.learning.learner import Learner
+from tfq_vqdqn.learning.predictor import Predictor
+from tfq_vqdqn.models.circuit_layer import circuit_layers
+from tfq_vqdqn.observations.encoding import Encoding
+from tfq_vqdqn.observations.remembering import remembering
+
+if TYPE_CHECKING:
+    from tfq_vqdqn.devices.device import Device
+
+MAX_TABLE_STATES = 4096
+
+
+def greedy_policy(learner: Learner, encoding: Encoding, device: "Device | None", table: bool) -> Policy:
+    """On the learner's current weights, whose lock the caller holds. With `table`, every state is read just once."""
+    predictor = learner.predictor(device)
+    if table and not 0 < encoding.layout.state_count <= MAX_TABLE_STATES:
+        raise ValueError(f"table=True needs a discrete task of at most {MAX_TABLE_STATES:,} states")
+    if device:
+        player = _DevicePlayer(learner, encoding, predictor, device, table)
+        return Policy(player.choose, player.report)
+
+    def best(observation: Any) -> int:
+        return predictor.best(encoding([observation])[0])
+
+    choose = remembering(best, encoding.layout) if predictor.repeatable else best
+    return Policy(lambda observations: list(map(choose, observations)))
+
+
+class _DevicePlayer:
+    """Makes one call of the device for a step of all episodes, and notes the states for the report."""
+
+    def __init__(
+        self, learner: Learner, encoding: Encoding, predictor: Predictor, device: "Device", table: bool
+    ) -> None:
+        self._learner, self._encoding, self._predictor, self._device = learner, encoding, predictor, device
+        self._runners = [device.runner(layer.variational) for layer in circuit_layers(learner.model)]
+        self._visited: dict[bytes, np.ndarray] = {}
+        # On hardware, the outcome frequencies of each reading of a reported state, by measurement setting.
+        self._measured: defaultdict[bytes, list[list[np.ndarray]]] = defaultdict(list)
+        self._visits: Counter[bytes] = Counter()
+        self._ahead: defaultdict[bytes, list[int]] = defaultdict(list)
+        self._table: dict[bytes, int] = {}
+        self._choose: Callable[[np.ndarray], list[int]] = self._read
+        if table:
+            self._choose = self._look_up
+        elif device.simulated and encoding.layout.finite:
+            self._choose = self._read_ahead
+
+    def choose(self, observations: list[Any]) -> list[int]:
+        rows = self._encoding.layout.rows(observations)
+        states = self._encoding(rows)
+        for row, state in zip(rows, states, strict=True) if len(self._visited) < MAX_REPORTED_STATES else ():
+            if len(self._visited) < MAX_REPORTED_STATES:
+                self._visited.setdefault(state.tobytes(), row.copy())
+        return self._choose(states)
+
+    def report(self) -> NoiseReport:
+        encoding = self._encoding
+        listable = (self._device.simulated or self._table) and 0 < encoding.layout.state_count <= MAX_REPORTED_STATES
+        rows = encoding.all_rows() if listable else np.array(list(self._visited.values()))
+        keys, measured = [state.tobytes() for state in encoding(rows)], None
+        if not self._device.simulated:
+            by_state = [[np.mean(setting, 0) for setting in zip(*self._measured[key], strict=True)] for key in keys]
+            measured = [np.array(setting) for setting in zip(*by_state, strict=True)]
+        return NoiseReport(
+            self._learner, encoding, self._device, rows, [key in self._visited for key in keys], measured
+        )
+
+    def _read(self, states: np.ndarray) -> list[int]:
+        actions = self._predictor.outputs(states).argmax(1).tolist()
+        for row, state in enumerate(() if self._device.simulated else states):
+            if (key := state.tobytes()) in self._visited or self._choose == self._look_up:
+                self._measured[key].append([setting[row] for setting in self._runners[-1].latest])
+        return list(actions)
+
+    def _read_ahead(self, states: np.ndarray) -> list[int]:
+        """One call draws the shots of a state's next visits too, as many as it has had so far."""
+        actions = []
+        for state in states:
+            if not self._ahead[key := state.tobytes()]:
+                self._ahead[key] = self._read(np.tile(state, (1 + self._visits[key], 1)))
+            self._visits[key] += 1
+            actions.append(self._ahead[key].pop())
+        return actions
+
+    def _look_up(self, states: np.ndarray) -> list[int]:
+        if not self._table:
+            every = self._encoding(self._encoding.all_rows())
+            self._table = dict(zip((state.tobytes() for state in every), self._read(every), strict=True))
+        return [self._table[state.tobytes()] for state in states]

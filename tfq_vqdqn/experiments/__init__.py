@@ -1,1 +1,0 @@
-"""Configs, presets, runs and studies. Only `training` and what it imports load TensorFlow."""

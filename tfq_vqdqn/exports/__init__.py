@@ -1,0 +1,1 @@
+"""A trained model as OpenQASM and plain numbers."""

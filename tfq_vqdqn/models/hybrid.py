@@ -1,0 +1,91 @@
+"""A circuit between Dense layers."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import gymnasium as gym
+
+from tfq_vqdqn.circuits.variational import VariationalCircuit
+from tfq_vqdqn.engines import Engine
+from tfq_vqdqn.models.backend import keras, register
+from tfq_vqdqn.models.circuit_layer import CircuitLayer
+from tfq_vqdqn.models.encoded import EncodedModel
+from tfq_vqdqn.models.mlp import dense_layers, draw_dense_weights
+from tfq_vqdqn.models.options import HybridOptions
+from tfq_vqdqn.models.plans import plan_model
+from tfq_vqdqn.observations.encoding import Encoding
+from tfq_vqdqn.seeding import derive_seed, resolve_seed
+
+if TYPE_CHECKING:
+    from tfq_vqdqn.devices.device import Device
+
+
+@register
+class Hybrid(EncodedModel):
+    """Dense layers make the circuit's inputs, and others turn its expectation values into the outputs.
+
+        model = vq.Hybrid.for_env(gym.make("LunarLander-v3"), qubits=4, layers=2, seed=0)
+
+    `before` and `after` are the widths of the Dense layers on each side. All but the very last use `activation`.
+    """
+
+    def __init__(
+        self,
+        encoding: Encoding,
+        circuit: VariationalCircuit,
+        before: Sequence[int],
+        after: Sequence[int],
+        activation: str = "tanh",
+        frozen: bool = False,
+        init_spread: float = 1.0,
+        seed: int | None = None,
+        engine: Engine | None = None,
+        device: "Device | None" = None,
+        name: str = "hybrid",
+        **options: Any,
+    ) -> None:
+        super().__init__(encoding, after[-1], name=name, **options)
+        self.before = dense_layers(encoding.width, before, activation, activation)
+        self.quantum = CircuitLayer(
+            circuit, init_spread=init_spread, engine=engine, device=device, trainable=not frozen, name="circuit"
+        )
+        self.after = dense_layers(len(circuit.observables), after, activation, "linear", first=len(before))
+        self.built = self.quantum.built = True
+        self.initialize(seed)
+
+    @classmethod
+    def for_env(
+        cls,
+        env: gym.Env,
+        *,
+        seed: int | None = None,
+        engine: Engine | None = None,
+        device: "Device | None" = None,
+        **options: Any,
+    ) -> "Hybrid":
+        """A hybrid for this environment. The options are those of `HybridOptions`."""
+        plan = plan_model(HybridOptions(**options), env)
+        chosen, (before, after) = plan.options, plan.dense
+        assert plan.circuit
+        settings = chosen.activation, chosen.frozen, chosen.init_spread, seed, engine, device
+        return cls(plan.encoding, plan.circuit, before, after, *settings)
+
+    @property
+    def chain(self) -> list[keras.layers.Layer]:
+        return [*self.before, self.quantum, *self.after]
+
+    def initialize(self, seed: int | None) -> None:
+        super().initialize(seed := resolve_seed(seed))
+        self.quantum.initialize(seed)
+        draw_dense_weights([*self.before, *self.after], derive_seed(seed, "dense"))
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            **self.quantum.where_config(),
+            "circuit": self.quantum.variational.json,
+            "before": [layer.units for layer in self.before],
+            "after": [layer.units for layer in self.after],
+            "activation": self.before[0].activation.__name__,
+            "init_spread": self.quantum.init_spread,
+        }

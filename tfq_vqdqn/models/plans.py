@@ -1,0 +1,131 @@
+"""Works out a built-in model for an environment. Loads without TensorFlow, so that configs are checked against it."""
+
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+from gymnasium.envs.toy_text.frozen_lake import FrozenLakeEnv
+
+from tfq_vqdqn.circuits.ansatz import layered_circuit
+from tfq_vqdqn.circuits.readout import default_readouts
+from tfq_vqdqn.circuits.variational import VariationalCircuit, check_qubit_count
+from tfq_vqdqn.envs.radio import CognitiveRadio
+from tfq_vqdqn.models.options import CircuitOptions, HybridOptions, MLPOptions
+from tfq_vqdqn.observations.encoding import Encoding, bits_for
+from tfq_vqdqn.observations.layout import Layout, discrete_actions
+
+_MOST_BASIS_BITS = 12
+_MOST_DEFAULT_QUBITS = 8
+
+
+class Plan(NamedTuple):
+    """`options` has every default filled in. `dense` has the widths of each run of Dense layers."""
+
+    options: Any
+    encoding: Encoding
+    circuit: VariationalCircuit | None = None
+    dense: tuple[tuple[int, ...], ...] = ()
+
+    @property
+    def weight_groups(self) -> list[str]:
+        """What `learning_rates` may name."""
+        groups = [f"dense_{index}" for index in range(sum(map(len, self.dense)))] + ["kernel"] * bool(self.dense)
+        if self.circuit:
+            groups += ["circuit", "angles", *["input_scale"] * self.circuit.input_scale]
+        own = ["output_scale"] if getattr(self.options, "output_scale", False) else []
+        return [*groups, *own, *["bias"] * getattr(self.options, "bias", True)]
+
+
+def plan_model(options: CircuitOptions | HybridOptions | MLPOptions, env: gym.Env) -> Plan:
+    actions, layout = len(discrete_actions(env)), Layout.of(env.observation_space)
+    if isinstance(options, CircuitOptions):
+        plan = _plan_circuit(_with_defaults(options, env), layout)
+    else:
+        bits = Encoding.needed_bits(layout) if options.encoding == "basis" else 0
+        encoding = Encoding(layout, options.encoding, options.rescale, bits)
+        plan = (
+            _plan_mlp(options, encoding, actions) if options.kind == "mlp" else _plan_hybrid(options, encoding, actions)
+        )
+    # Where nothing is rescaled the key takes one fixed value, so that equal runs have equal fingerprints.
+    idle = options.rescale == "observed" and not plan.encoding.takes_scale and plan.encoding.kind != "amplitude"
+    return plan._replace(options=plan.options.replace(rescale="bounds")) if idle else plan
+
+
+def _plan_mlp(options: MLPOptions, encoding: Encoding, actions: int) -> Plan:
+    hidden = (64, 64) if options.hidden is None else options.hidden
+    if options.parameters:
+        per_unit = encoding.width + options.bias + actions
+        hidden = (max(1, round((options.parameters - options.bias * actions) / per_unit)),)
+    return Plan(options, encoding, dense=((*hidden, actions),))
+
+
+def _plan_hybrid(options: HybridOptions, encoding: Encoding, actions: int) -> Plan:
+    check_qubit_count(options.qubits)
+    options = options.replace(readouts=options.readouts or [f"Z{qubit}" for qubit in range(options.qubits)])
+    dense = (*options.before, options.qubits), (*options.after, actions)
+    return Plan(options, encoding, _layered(options, "angle", options.qubits), dense)
+
+
+def _with_defaults(options: CircuitOptions, env: gym.Env) -> CircuitOptions:
+    """The options with every None replaced by a sound choice."""
+    actions, layout = len(discrete_actions(env)), Layout.of(env.observation_space)
+    bits = Encoding.needed_bits(layout)
+    # Several many-valued entries are usually quantities, whose order bits would hide.
+    labels = layout.finite and (layout.width == 1 or bits == layout.width)
+    encoding = options.encoding or ("basis" if labels and bits <= _MOST_BASIS_BITS else "angle")
+    angle = encoding == "angle"
+    if encoding == "amplitude":
+        qubits = bits_for(Encoding(layout, "amplitude").width + 1)
+    else:
+        for_actions = actions if actions <= _MOST_DEFAULT_QUBITS else bits_for(actions + 1)
+        qubits = max(min(layout.width, _MOST_DEFAULT_QUBITS) if angle else bits, for_actions)
+    qubits = options.qubits or qubits
+    check_qubit_count(qubits)
+    if options.readouts is not None:
+        check_readout_count(len(options.readouts), env)
+    # The paper's circuit suits only its own tasks: a bare expectation value cannot reach most returns, and through
+    # a short chain the first readouts never see the last qubits.
+    paper_task = isinstance(env.unwrapped, FrozenLakeEnv | CognitiveRadio) and qubits <= actions + 1 and not angle
+    output_scale = not (paper_task and encoding == "basis") if options.output_scale is None else options.output_scale
+    defaults = {
+        "encoding": encoding,
+        "layers": 2 if paper_task else 5,
+        "qubits": qubits,
+        "rotations": "yz" if angle else "zyz",
+        "entanglement": "chain" if paper_task else "ring",
+        "entangler": "cz" if angle else "cnot",
+        "readouts": options.readouts or default_readouts(qubits, actions, paired=angle),
+        "output_scale": output_scale,
+        "input_scale": angle,
+        "init_spread": 1.0 if output_scale else 0.01,
+    }
+    return options.replace(**{key: value for key, value in defaults.items() if getattr(options, key) is None})
+
+
+def check_readout_count(readouts: int, env: gym.Env) -> None:
+    if readouts != (actions := len(discrete_actions(env))):
+        raise ValueError(f"the environment has {actions} actions, but there are {readouts} readouts")
+
+
+def _plan_circuit(options: CircuitOptions, layout: Layout) -> Plan:
+    assert options.encoding and options.qubits and options.rotations
+    angle, basis = options.encoding == "angle", options.encoding == "basis"
+    encoding = Encoding(layout, options.encoding, options.rescale if angle else "none", options.qubits if basis else 0)
+    if options.input_scale and not angle:
+        raise ValueError(f"input_scale needs angle encoding, but the encoding is {options.encoding}")
+    if options.encoding == "amplitude" and 2**options.qubits != encoding.width + 1:
+        raise ValueError(f"amplitude encoding takes {bits_for(encoding.width + 1)} qubits, got {options.qubits}")
+    return Plan(options, encoding, _layered(options, options.encoding, encoding.width))
+
+
+def _layered(options: Any, encoding: str, features: int) -> VariationalCircuit:
+    return layered_circuit(
+        encoding=encoding,
+        qubit_count=options.qubits,
+        features=features,
+        layers=options.layers,
+        rotations=options.rotations.lower(),
+        entanglement=options.entanglement,
+        entangler=options.entangler,
+        input_scale=options.input_scale,
+        readouts=options.readouts,
+    )

@@ -1,0 +1,1 @@
+"""One run: building its agent, training and testing it, and its folder."""

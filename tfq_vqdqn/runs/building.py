@@ -1,0 +1,71 @@
+"""From a resolved config to a compiled agent."""
+
+import threading
+from typing import TYPE_CHECKING, Any
+
+import gymnasium as gym
+
+from tfq_vqdqn.agents.agent import Agent
+from tfq_vqdqn.agents.kinds import KINDS
+from tfq_vqdqn.configs.schema import Config
+from tfq_vqdqn.devices.options import DeviceOptions
+from tfq_vqdqn.models.backend import keras
+from tfq_vqdqn.models.encoded import EncodedModel
+from tfq_vqdqn.models.hybrid import Hybrid
+from tfq_vqdqn.models.mlp import MLP
+from tfq_vqdqn.models.qnetwork import QNetwork
+from tfq_vqdqn.models.rmsprop import RMSprop
+
+if TYPE_CHECKING:
+    from tfq_vqdqn.devices.device import Device
+
+_OPTIMIZERS = {
+    "rmsprop": keras.optimizers.RMSprop,
+    "paper-rmsprop": RMSprop,
+    "adam": keras.optimizers.Adam,
+    "sgd": keras.optimizers.SGD,
+}
+_MODELS: dict[str, Any] = {"circuit": QNetwork, "hybrid": Hybrid, "mlp": MLP}
+_spare = threading.local()
+
+
+def build_agent(config: Config, env: gym.Env, recycle: str | None = None) -> Agent:
+    """If `recycle` names the same code as last time, the thread's network gets new weights, which is far quicker."""
+    agent_class = KINDS[config.agent.kind].agent_class
+    if not config.has_network:
+        return agent_class(env, seed=config.seed, **dict(config.agent))
+    key = recycle, config.env, config.model, config.classical_twin
+    if recycle and getattr(_spare, "key", None) == key:
+        network = _spare.network
+        network.initialize(config.seed)
+    else:
+        network = _build_network(config, env)
+        if recycle:
+            _spare.key, _spare.network = key, network
+    agent = agent_class(network, seed=config.seed, **dict(config.agent))
+    settings = config.optimizer.model_dump(exclude_none=True)
+    optimizer, loss, rates = (_OPTIMIZERS[settings.pop("kind")], settings.pop("loss"), settings.pop("learning_rates"))
+    agent.compile(
+        optimizer(**settings),
+        loss,
+        engine="tfq" if config.engine == "tfq" else "fused",
+        learning_rates={} if config.classical_twin else rates,
+        device=run_device(config.device, config.seed),
+    )
+    return agent
+
+
+def run_device(options: DeviceOptions | None, seed: int) -> "Device | None":
+    if options is None:
+        return None
+    from tfq_vqdqn.devices.device import Device
+
+    return Device.for_run(options, seed)
+
+
+def _build_network(config: Config, env: gym.Env) -> EncodedModel:
+    model = _MODELS[config.model.kind].for_env(env, seed=config.seed, **dict(config.model))
+    if not config.classical_twin:
+        return model
+    inputs = {"encoding": "basis" if config.model.encoding == "basis" else "onehot", "rescale": config.model.rescale}
+    return MLP.for_env(env, seed=config.seed, parameters=model.count_params(), activation="tanh", **inputs)

@@ -1,0 +1,161 @@
+"""One training run, from a preset or a config, with or without a folder."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tfq_vqdqn.configs.environments import check_imports_nothing, env_maker, make_env
+from tfq_vqdqn.configs.schema import Config
+from tfq_vqdqn.configs.sources import env_name, load_config, normalised
+from tfq_vqdqn.files import MODEL_FILE, is_empty, locked, replacing, write_text
+from tfq_vqdqn.runs import folder
+from tfq_vqdqn.user_code import with_place
+
+if TYPE_CHECKING:
+    from tfq_vqdqn.agents.agent import Agent
+
+LAST_GOOD = "last-good.keras"
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run.
+
+    Attributes:
+        history: A Keras History of every episode, also those before a resume.
+        result: The content of result.json: "mean_return", "solved", "steps_to_solve" and more.
+    """
+
+    agent: "Agent"
+    history: Any
+    result: dict[str, Any]
+    config: Config
+    folder: Path | None
+
+
+def train(
+    source: str | Path | Mapping[str, Any],
+    seed: int | None = None,
+    engine: str | None = None,
+    episodes: int | None = None,
+    steps: int | None = None,
+    out: str | Path | None = None,
+    resume: bool = False,
+    overrides: Mapping[str, Any] | None = None,
+    callbacks: Sequence[Any] = (),
+    verbose: int = 1,
+) -> Run:
+    """Trains a preset, an environment id, a TOML file or the same content as a dict.
+
+        run = vq.train("frozen-lake", seed=0, engine="fused", overrides={"model.layers": 4})
+
+    Args:
+        out: A new or empty folder for the config, checkpoints, model, episodes and pictures.
+        resume: Go on with the run in `out`, to the same end as if it had never stopped.
+        overrides: Config keys to change, dotted or nested.
+    """
+    given = {"seed": seed, "engine": engine, "train.episodes": episodes, "train.steps": steps}
+    config = load_source(source, overrides or {}, {key: value for key, value in given.items() if value is not None})
+    return train_config(config, None if out is None else Path(out), resume, callbacks, verbose)
+
+
+def load_source(source: str | Path | Mapping[str, Any], *overrides: Mapping[str, Any]) -> Config:
+    """As `load_config`, but a run folder's config imports an environment only if `overrides` names it."""
+    config = load_config(source, *overrides)
+    if folder.is_stored_config(source) and not any("id" in normalised(layer).get("env", {}) for layer in overrides):
+        check_imports_nothing(config.env)
+    return config
+
+
+def train_config(
+    config: Config,
+    out: Path | None,
+    resume: bool,
+    callbacks: Sequence[Any] = (),
+    verbose: int = 1,
+    on_start: Callable[[Config], None] = lambda config: None,
+) -> Run:
+    """`on_start` is given the resolved config once nothing stands in the run's way."""
+    from tfq_vqdqn.configs.checking import checked
+
+    if resume and not out:
+        raise ValueError("resume needs the run's folder: pass out")
+    if out and not resume and not is_empty(out):
+        raise ValueError(f"{out} is not empty, and runs are never overwritten: choose another folder, or resume")
+    config = checked(config)
+    with locked(out) if out else nullcontext():
+        if out:
+            _open_folder(out, config, resume)
+        on_start(config)
+        return _run(config, out, callbacks, verbose)
+
+
+def _open_folder(out: Path, config: Config, resume: bool) -> None:
+    if is_empty(out, besides=[folder.VERSIONS]):
+        for name, text in folder.opening_files(config).items():
+            write_text(out / name, text)
+    elif not resume:
+        raise ValueError(f"another process has just started a run in {out}")
+    elif _identity(stored := folder.read_config(out)) != _identity(config):
+        theirs, ours = stored.to_table(), config.to_table()
+        changed = sorted(key for key in {*theirs, *ours} - {"description"} if theirs.get(key) != ours.get(key))
+        raise ValueError(f"cannot resume {out}: its {folder.CONFIG} differs in {', '.join(changed)}")
+
+
+def _identity(config: Config) -> tuple[str, int]:
+    """Whichever module the environment is now found in."""
+    return config.replace(env=config.env.replace(id=env_name(config.env.id))).fingerprint(), config.seed
+
+
+def _run(config: Config, out: Path | None, callbacks: Sequence[Any], verbose: int) -> Run:
+    from tfq_vqdqn.agents.loading import load
+    from tfq_vqdqn.models.backend import keras
+    from tfq_vqdqn.runs.building import build_agent
+    from tfq_vqdqn.runs.training import Outcome, train_and_test
+
+    checkpoint = out and out / folder.CHECKPOINT
+    if out and folder.is_finished(out):
+        agent = load(out)
+        outcome = Outcome(folder.read_episodes(out).to_dict("list"), folder.read_json(out / folder.RESULT))
+    else:
+        make = env_maker(config.env)
+        with make() as env:
+            agent = load(checkpoint) if checkpoint and checkpoint.exists() else build_agent(config, env)
+            try:
+                outcome = train_and_test(agent, env, make, config, checkpoint, callbacks, verbose)
+            except ValueError as failure:
+                if not out:
+                    raise
+                agent.save(out / LAST_GOOD)
+                failure.args = (f"{failure}. The last good weights are in {out / LAST_GOOD}",)
+                raise
+        if out:
+            agent.save(out / MODEL_FILE)
+            for name, text in folder.closing_files(*outcome).items():
+                write_text(out / name, text)
+    if checkpoint:
+        checkpoint.unlink(missing_ok=True)
+        _draw_pictures(checkpoint.parent, agent, config, outcome.log)
+    history = keras.callbacks.History()
+    history.epoch, history.history = (list(range(agent.episodes)), {name: list(c) for name, c in outcome.log.items()})
+    return Run(agent, history, outcome.result, config, out)
+
+
+def _draw_pictures(out: Path, agent: "Agent", config: Config, log: Mapping[str, Sequence[Any]]) -> None:
+    """Those that are missing. The results are safe by now, and no picture is worth an error."""
+    from tfq_vqdqn.pictures.run import learning_curve, policy_picture
+
+    def policy() -> Any:
+        with make_env(config.env) as env:
+            return policy_picture(agent, env)
+
+    for name, draw in {"learning-curve.png": lambda: learning_curve(log, config.target), "policy.png": policy}.items():
+        try:
+            if not (out / name).exists():
+                with replacing(out / name) as draft:
+                    draw().savefig(draft)
+        except Exception as error:
+            warnings.warn(f"{name} could not be drawn: {with_place(error)}", stacklevel=2)

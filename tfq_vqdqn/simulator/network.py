@@ -1,0 +1,151 @@
+"""Runs a chain of stages on a block of samples, and differentiates it.
+
+All values lie in one table: the constant 1, the inputs, then each stage's results. Their slopes follow likewise.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tfq_vqdqn.simulator.angles import Wiring
+from tfq_vqdqn.simulator.dense import ACTIVATIONS, dense_backward, dense_forward
+from tfq_vqdqn.simulator.density import DensityMatrix
+from tfq_vqdqn.simulator.lanes import LANES, Pointer, advance, floats, lane_sum, splat, vectors
+from tfq_vqdqn.simulator.native import Struct, dispatch, fill, inline_kernel, kernel, record
+from tfq_vqdqn.simulator.program import NO_PROGRAM
+from tfq_vqdqn.simulator.stages import Circuit, Dense, Stage
+from tfq_vqdqn.simulator.statevector import StateVector, program_for
+
+_DENSE, _SCALE_AND_SHIFT, _CIRCUIT = range(3)
+_STAGE = record("kind", "source", "inputs", "target", "units", "passes_back", "activation", "kernel_at", "bias_at")
+_circuit_forward, _circuit_backward = dispatch("forward"), dispatch("backward")
+
+
+class Network(Struct):
+    """One thread's simulator and buffers. Several may share `weights`.
+
+    Args:
+        width: The number of inputs.
+        input_slopes: Whether `backward` goes all the way to the inputs.
+        batch: The usual number of samples, which decides how a state is laid out.
+    """
+
+    def __init__(
+        self, stages: Sequence[Stage], width: int, weights: np.ndarray, input_slopes: bool, batch: int = LANES
+    ) -> None:
+        rows: list[tuple[int, ...]] = []
+        source, inputs, size, quantum = 1, width, 1 + width, None
+        for stage in stages:
+            passes_back = input_slopes or bool(rows)
+            if isinstance(stage, Circuit):
+                units = len(stage.noisy[0].values if stage.noisy else stage.circuit.observables)  # type: ignore[union-attr]
+                kind, details = _CIRCUIT, (0, 0, 0)
+                quantum = stage, np.r_[0, source : source + inputs], passes_back
+            elif isinstance(stage, Dense):
+                kind, units, details = _DENSE, stage.units, (ACTIVATIONS.index(stage.activation), *stage[2:])
+            else:
+                kind, units, details = _SCALE_AND_SHIFT, inputs, (0, *stage)
+            rows.append((kind, source, inputs, size, units, passes_back, *details))
+            source, inputs, size = size, units, size + units
+        values = vectors(2 * size)
+        values["lanes"][0] = 1
+        super().__init__(
+            simulator=_simulator(quantum, size, batch),
+            stages=np.array(rows, _STAGE),
+            stage_count=len(rows),
+            width=width,
+            outputs=inputs,
+            outputs_at=source,
+            slopes_at=size,
+            values=values,
+            size=len(weights),
+            weights=weights,
+            gradients=vectors(len(weights)),
+            gradient=np.zeros(len(weights), np.float32),
+        )
+
+
+def _simulator(quantum: tuple[Circuit, np.ndarray, bool] | None, slopes_at: int, batch: int) -> Struct:
+    """A network with no circuit gets an idle one, and so shares its compiled kernels."""
+    if quantum is None:
+        return StateVector(NO_PROGRAM, Wiring(np.zeros(1, int), np.zeros(1, int), 0))
+    stage, features, passes_back = quantum
+    wiring = Wiring(stage.weights, features, slopes_at * passes_back)
+    if stage.noisy:
+        return DensityMatrix(stage.noisy, stage.shots, wiring)
+    assert stage.circuit
+    return StateVector(program_for(stage.circuit, batch), wiring)
+
+
+@inline_kernel
+def load_input(network: Network, lane: int, source: Pointer, start: int) -> None:
+    for k in range(network.width):
+        floats(network.values)[(1 + k) * LANES + lane] = source[start + k]
+
+
+@inline_kernel
+def results(network: Network) -> Pointer:
+    return advance(network.values, network.outputs_at)
+
+
+@inline_kernel
+def cleared_slopes(network: Network) -> Pointer:
+    """Where the slopes of the results go before `backward`."""
+    fill(advance(network.values, network.slopes_at), network.slopes_at, 0)
+    return advance(network.values, network.slopes_at + network.outputs_at)
+
+
+@inline_kernel
+def _scale_and_shift(stage: Any, weights: Pointer, values: Pointer) -> None:
+    for k in range(stage.units):
+        scale = weights[stage.kernel_at + k] if stage.kernel_at else 1
+        bias = weights[stage.bias_at + k] if stage.bias_at else 0
+        values[stage.target + k] = values[stage.source + k] * scale + bias
+
+
+@inline_kernel
+def _unscale(stage: Any, weights: Pointer, values: Pointer, slopes: Pointer, gradients: Pointer) -> None:
+    for k in range(stage.units):
+        slope = slopes[stage.target + k]
+        if stage.bias_at:
+            gradients[stage.bias_at + k] += slope
+        if stage.kernel_at:
+            gradients[stage.kernel_at + k] += slope * values[stage.source + k]
+            slope *= weights[stage.kernel_at + k]
+        slopes[stage.source + k] = slope
+
+
+@kernel
+def forward(network: Network, weights: Pointer, samples: int) -> None:
+    for number in range(network.stage_count):
+        stage = network.stages[number]
+        if stage.kind == _CIRCUIT:
+            _circuit_forward(network.simulator, weights, network.values, samples, advance(network.values, stage.target))
+        elif stage.kind == _DENSE:
+            dense_forward(stage, weights, network.values)
+        else:
+            _scale_and_shift(stage, weights, network.values)
+
+
+@kernel
+def backward(network: Network, samples: int) -> None:
+    """Adds to `gradients`, for the latest `forward` on the network's own weights."""
+    weights, values, slopes = network.weights, network.values, advance(network.values, network.slopes_at)
+    for number in range(network.stage_count - 1, -1, -1):
+        stage = network.stages[number]
+        if stage.kind == _CIRCUIT:
+            own = advance(slopes, stage.target)
+            _circuit_backward(network.simulator, weights, values, samples, own, network.gradients)
+        elif stage.kind == _DENSE:
+            dense_backward(stage, weights, values, slopes, network.gradients)
+        else:
+            _unscale(stage, weights, values, slopes, network.gradients)
+
+
+@kernel
+def sum_gradients(network: Network) -> None:
+    """Moves the sum over the lanes of `gradients` to `gradient`."""
+    for k in range(network.size):
+        network.gradient[k] = lane_sum(network.gradients[k])
+        network.gradients[k] = splat(0)

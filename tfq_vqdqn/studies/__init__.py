@@ -1,0 +1,1 @@
+"""Many runs: variants and seeds, on local processes or a cluster."""

@@ -1,0 +1,115 @@
+"""A study file as variants and seeds, all checked before anything runs."""
+
+import itertools
+import json
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from tfq_vqdqn.configs.environments import EnvMaker, env_maker
+from tfq_vqdqn.configs.schema import Config
+from tfq_vqdqn.configs.sources import Table, load_config, normalised, read_table
+from tfq_vqdqn.settings import Count, Settings, Whole
+from tfq_vqdqn.studies.code_identity import CodeIdentity
+from tfq_vqdqn.user_code import place_in_user_code
+
+MAX_VARIANTS = 1000
+
+
+class _StudyKeys(Settings):
+    seeds: Annotated[Count, Field(le=100_000)] = 10
+    first_seed: Whole = 0
+    axes: dict[str, Any] = Field(default_factory=dict)
+    variants: dict[str, dict[str, Any]] = Field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    config: Config
+    make_env: EnvMaker
+    code: CodeIdentity
+
+
+@dataclass(frozen=True)
+class Plan:
+    title: str
+    variants: list[Variant]
+    seeds: range
+
+
+def plan_study(source: str | Path | Mapping[str, Any], overrides: Mapping[str, Any], earlier: range | None) -> Plan:
+    """Later layers win: the file's preset, a variant's preset, the file, the variant, the axes, `overrides`.
+
+    The seeds of an `earlier` call on the same folder stay in the study, unless `overrides` gives their number.
+    """
+    base, overrides = normalised(read_table(source)), normalised(overrides)
+    counted = "seeds" in overrides
+    given = {key: layer.pop(key) for layer in (base, overrides) for key in _StudyKeys.model_fields if key in layer}
+    keys = _StudyKeys(**{"first_seed": earlier.start, "seeds": len(earlier), **given} if earlier else given)
+    if earlier and not counted and keys.first_seed == earlier.start:
+        keys = keys.replace(seeds=max(keys.seeds, len(earlier)))
+    axes = dict(_axes(keys.axes))
+    if max(1, len(keys.variants)) * math.prod(map(len, axes.values())) > MAX_VARIANTS:
+        raise ValueError(f"the study has more than {MAX_VARIANTS} variants")
+    own_name = "study" if isinstance(source, Mapping) else Path(source).name.removesuffix(".toml")
+
+    configs: dict[str, Config] = {}
+    for label, variant in (keys.variants or {"": {}}).items():
+        variant = normalised(variant)
+        start = {**base, "preset": variant.pop("preset")} if "preset" in variant else base
+        for values in itertools.product(*axes.values()):
+            point = dict(zip(axes, values, strict=True))
+            name = (
+                ", ".join(filter(None, [label, *(f"{key}={_text(value)}" for key, value in point.items())])) or own_name
+            )
+            if name in configs:
+                raise ValueError(f"the variant {name!r} appears twice")
+            layers = [{"engine": "auto"}, start, variant, point, overrides]
+            if "preset" in point:
+                layers[1] = {**start, "preset": point.pop("preset")}
+            if any("seed" in layer for layer in layers):
+                raise ValueError("seed: a study takes seeds (how many) and first_seed, not seed")
+            configs[name] = _naming(name, load_config, *layers)
+
+    from tfq_vqdqn.configs.checking import checked
+
+    variants, makers = [], {}
+    for name, config in configs.items():
+        complete = _naming(name, checked, config)
+        if (key := repr(config.env)) not in makers:
+            maker = env_maker(config.env)
+            makers[key] = maker, CodeIdentity(maker.source)
+        variants.append(Variant(name, complete, *makers[key]))
+    return Plan(
+        str(base.get("description") or own_name), variants, range(keys.first_seed, keys.first_seed + keys.seeds)
+    )
+
+
+def _naming(variant: str, function: Any, *arguments: Any) -> Config:
+    try:
+        config: Config = function(*arguments)
+    except ValueError as cause:
+        if place_in_user_code(cause):
+            raise
+        raise ValueError(f"in the variant {variant!r}: {cause}") from None
+    return config
+
+
+def _axes(table: Table, prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
+    """TOML reads an unquoted dotted key as nested tables."""
+    for key, values in table.items():
+        if isinstance(values, Mapping):
+            yield from _axes(dict(values), f"{prefix}{key}.")
+        elif isinstance(values, list | tuple | range) and values:
+            yield f"{prefix}{key}".lower(), list(values)
+        else:
+            raise ValueError(f"axes.{prefix}{key}: an axis is a list of values, got {values!r}")
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str).replace('"', "")

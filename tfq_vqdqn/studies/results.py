@@ -1,0 +1,124 @@
+"""Reads a study's folder, or a single run's, into tables."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from tfq_vqdqn.configs.schema import Config
+from tfq_vqdqn.runs import folder
+from tfq_vqdqn.studies.study import MANIFEST
+from tfq_vqdqn.studies.worker import FAILURE
+
+_NUMBERS = [
+    "parameters",
+    "mean_return",
+    "steps_to_solve",
+    "episodes_to_solve",
+    "steps",
+    "episodes",
+    "evaluation_steps",
+    "circuit_evaluations",
+    "fit_seconds",
+]
+_RUN_COLUMNS = ["variant", "seed", "status", "engine", "path", "solved", *_NUMBERS, "error", "folder"]
+_DEVICE_COLUMNS = [
+    "variant",
+    "seed",
+    "device",
+    "shots",
+    "simulator",
+    "mean_return",
+    "changed_share",
+    "depth",
+    "two_qubit_gates",
+]
+
+
+@dataclass(frozen=True)
+class Results:
+    """A run's `status` is "finished", "failed" or "missing". In `devices`, 0 shots means exact values.
+
+    Where runs differ in library versions, each set of versions makes variants of its own, and `libraries` names
+    each variant's.
+    """
+
+    folder: Path
+    title: str
+    configs: dict[str, Config]
+    runs: pd.DataFrame
+    devices: pd.DataFrame
+    libraries: dict[str, str]
+
+    def of(self, variant: str) -> pd.DataFrame:
+        """The variant's runs that were attempted. Those that failed count as unsolved."""
+        return self.runs[(self.runs["variant"] == variant) & (self.runs["status"] != "missing")]
+
+
+def read_results(path: Path) -> Results:
+    if (path / MANIFEST).exists():
+        manifest = folder.read_json(path / MANIFEST)
+        seeds = range(manifest["first_seed"], manifest["first_seed"] + manifest["seeds"])
+        title, configs = (
+            manifest["title"],
+            {entry["name"]: Config(**entry["config"]) for entry in manifest["variants"]},
+        )
+        places = [(e["name"], seed, f"{e['folder']}/seed-{seed}") for e in manifest["variants"] for seed in seeds]
+    elif (path / folder.CONFIG).exists():
+        title = path.resolve().name
+        configs = {title: folder.read_config(path)}
+        places = [(title, configs[title].seed, ".")]
+    else:
+        raise ValueError(f"{path} is neither a study nor a run: it has no {MANIFEST} or {folder.CONFIG}")
+
+    runs = [_read_run(path, *place) for place in places]
+    configs, libraries = _split_by_versions(runs, configs)
+    devices = [row for run in runs if run.get("devices") for row in _device_rows(run, configs[run["variant"]])]
+    for run in runs:  # a failure is unsolved, but without a target nothing is
+        judged = configs[run["variant"]].target is not None and run["status"] != "missing"
+        run["solved"] = bool(run.get("solved")) if judged else None
+    table = pd.DataFrame(runs, columns=_RUN_COLUMNS).astype({**dict.fromkeys(_NUMBERS, float), "solved": "boolean"})
+    return Results(path, title, configs, table, pd.DataFrame(devices, columns=_DEVICE_COLUMNS), libraries)
+
+
+def _read_run(path: Path, variant: str, seed: int, place: str) -> dict[str, Any]:
+    row = {"variant": variant, "seed": seed, "folder": place, "status": "missing"}
+    if (path / place / folder.RESULT).exists():
+        versions = folder.read_versions(path / place)
+        return row | folder.read_json(path / place / folder.RESULT) | {"status": "finished", "versions": versions}
+    if (path / place / FAILURE).exists():
+        return row | {"status": "failed", "error": folder.read_json(path / place / FAILURE)["error"]}
+    return row
+
+
+def _split_by_versions(
+    runs: list[dict[str, Any]], configs: dict[str, Config]
+) -> tuple[dict[str, Config], dict[str, str]]:
+    """Renames the runs' variants. Failed and missing runs go with the first finished one of their variant."""
+    versions = pd.DataFrame([run["versions"] for run in runs if "versions" in run])
+    differing = [name for name in versions if versions[name].nunique(dropna=False) > 1]
+    if not differing:
+        return configs, {}
+    labels = [
+        "versions" in run and ", ".join(f"{name} {run['versions'].get(name, 'absent')}" for name in differing)
+        for run in runs
+    ]
+    first = {run["variant"]: label for run, label in reversed(list(zip(runs, labels, strict=True))) if label}
+    split, libraries = {}, {}
+    for run, own in zip(runs, labels, strict=True):
+        label = own or first.get(run["variant"], "not run")
+        config, run["variant"] = configs[run["variant"]], f"{run['variant']} ({label})"
+        split[run["variant"]], libraries[run["variant"]] = config, label
+    return split, libraries
+
+
+def _device_rows(run: dict[str, Any], config: Config) -> list[dict[str, Any]]:
+    """A device's name has all that tells it from the others, and one that is listed twice counts once."""
+    rows, grid = {}, config.test.device_grid()
+    for options, tested in zip(grid, run["devices"], strict=True):
+        name = tested["device"] + ("" if options.seed is None else f", seed {options.seed}")
+        name += f", {options.simulator}" if len({other.simulator for other in grid}) > 1 else ""
+        tested["simulator"] = options.simulator
+        rows[name, tested["shots"]] = {**run, **tested, "device": name, "shots": tested["shots"] or 0}
+    return list(rows.values())

@@ -1,0 +1,71 @@
+"""One run of a study, in any process on any machine. It needs no shared disk."""
+
+import importlib
+import sys
+import tempfile
+import traceback
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+import cloudpickle
+
+from tfq_vqdqn.configs.schema import Config
+from tfq_vqdqn.files import MODEL_FILE
+from tfq_vqdqn.runs import folder
+from tfq_vqdqn.studies.code_identity import find_source, read_source
+from tfq_vqdqn.user_code import place_in_user_code
+
+FAILURE = "failure.json"
+
+# The digest that each of the user's modules had when this process first ran it.
+_loaded: dict[str, str] = {}
+
+
+class Job(NamedTuple):
+    """`make_env` comes from the submitting process, pickled so that it is imported only once `modules` are checked."""
+
+    config: Config
+    make_env: bytes
+    code: str
+    modules: dict[str, str]
+
+
+def run_job(job: Job) -> dict[str, bytes]:
+    """The files of the run's folder, or of its failure."""
+    from tfq_vqdqn.runs.building import build_agent
+    from tfq_vqdqn.runs.training import train_and_test
+
+    config = job.config
+    try:
+        _use_same_source(job.modules)
+        make_env = cloudpickle.loads(job.make_env)
+        with make_env() as env, tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # each would come once for every seed
+            agent = build_agent(config, env, recycle=job.code)
+            texts = folder.opening_files(config) | folder.closing_files(*train_and_test(agent, env, make_env, config))
+            agent.save(Path(scratch, MODEL_FILE))
+            model = Path(scratch, MODEL_FILE).read_bytes()
+        return {MODEL_FILE: model} | {name: text.encode() for name, text in texts.items()}
+    except Exception as error:
+        return failure_files(error)
+
+
+def _use_same_source(modules: dict[str, str]) -> None:
+    """A cluster's worker may hold a module from before an edit, or have another copy of its file."""
+    if any(_loaded.get(name, digest) != digest for name, digest in modules.items()):
+        importlib.invalidate_caches()
+        for name in modules:
+            sys.modules.pop(name, None)
+            _loaded.pop(name, None)
+    for name in modules.keys() - _loaded.keys():
+        if (spec := find_source(name)) and read_source(spec)[0] != modules[name]:
+            raise ValueError(f"{spec.origin} differs from the file that the study was started with")
+        _loaded[name] = modules[name]
+
+
+def failure_files(error: BaseException) -> dict[str, bytes]:
+    place = place_in_user_code(error)
+    message = f"{type(error).__name__}: {error}" + (f" ({place})" if place else "")
+    record = {"error": message, "traceback": "".join(traceback.format_exception(error))}
+    return {FAILURE: folder.as_json(record).encode(errors="replace")}
