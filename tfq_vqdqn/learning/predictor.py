@@ -47,6 +47,9 @@ class KernelPredictor:
     def __init__(self, model: keras.Model, width: int, stages: Staged) -> None:
         self._flat = FlatWeights(model, stages)
         self._simulation = Simulation(stages.stages, width, self._flat.array)
+        self._single = (
+            self._simulation if stages.device else Simulation(stages.stages, width, self._flat.array, batch=1)
+        )
         self._shots = stages.device.generator if stages.device and stages.device.shots else None
         self.repeatable = self._shots is None
 
@@ -59,7 +62,7 @@ class KernelPredictor:
         return self._simulation.outputs(features)
 
     def best(self, state: np.ndarray) -> int:
-        return self._simulation.best_output(self._simulation.network, state)
+        return self._single.best_output(self._single.network, state)
 
 
 Predictor = GraphPredictor | KernelPredictor

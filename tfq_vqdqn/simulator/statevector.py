@@ -15,7 +15,7 @@ from tfq_vqdqn.simulator.tiles import ALL, add, gather, lane_bits, part, read, s
 MAX_FUSED_QUBITS = 22
 # A spread lane's measured speed against one side by side: its tiles are copied a number at a time.
 _SPREAD_SPEED = 0.65
-_FEWEST_SPREAD_BITS = 8
+_FEWEST_SPREAD_BITS = 6
 
 
 @inline_kernel
@@ -119,7 +119,7 @@ def _spread_up_to(program: Program) -> int:
 def program_for(circuit: VariationalCircuit, batch: int) -> Program:
     """A small batch of a middling state gets smaller tiles, so that there are enough to spread over the lanes."""
     program = lower(circuit)
-    if _FEWEST_SPREAD_BITS <= program.bits < TILE_BITS + LANE_BITS and batch <= LANES * _SPREAD_SPEED:
+    if _FEWEST_SPREAD_BITS <= program.bits < TILE_BITS + LANE_BITS and batch <= LANES // 2:
         return lower(circuit, program.bits - LANE_BITS)
     return program
 
