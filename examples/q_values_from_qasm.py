@@ -46,16 +46,20 @@ def q_values(readout, circuits):
 
 def recover(folder):
     readout = json.loads((folder / "readout.json").read_text(encoding="utf-8"))
-    programs = [qasm3.load(str(folder / name)) for name in readout["programs"]]
+    try:
+        programs = [qasm3.load(str(folder / name)) for name in readout["programs"]]
+    except qasm3.QASM3ImporterError:  # Qiskit reads arithmetic on inputs, but not yet functions such as arctan
+        programs = []
     for entry in readout["circuits"]:
         paths = [str(folder / name) for name in entry["files"]]
         circuits = [
             qasm2.load(path, strict=True) if readout["qasm_version"] == 2 else qasm3.load(path) for path in paths
         ]
-        row = {"observation": entry["observation"], "q": q_values(readout, circuits)}
+        own = {**readout, "settings": entry.get("settings", readout["settings"])}
+        row = {"observation": entry["observation"], "q": q_values(own, circuits)}
         if programs:
             bound = [program.assign_parameters(entry["inputs"], strict=False) for program in programs]
-            row["q_from_program"] = q_values(readout, bound)
+            row["q_from_program"] = q_values(own, bound)
         yield row
 
 

@@ -4,7 +4,6 @@ import cirq
 import numpy as np
 
 import tfq_vqdqn as vq
-from tfq_vqdqn.learning.replay import ReplayMemory
 
 
 def cirq_values(circuit, observables, values, qubits):
@@ -37,28 +36,25 @@ def central_differences(function, point, step=1e-5):
     )
 
 
-def memory_of(features, actions, rewards, discounts=None, next_features=None):
-    """A replay memory whose current batch is exactly these transitions."""
-    count = len(features)
-    memory = ReplayMemory(count, features.shape[1], 1 + int(max(actions)), count, seed=0)
-    discounts = np.zeros(count) if discounts is None else discounts
-    for row in zip(
-        features, actions, rewards, discounts, features if next_features is None else next_features, strict=True
-    ):
-        memory.add(row[0], int(row[1]), float(row[2]), float(row[3]), row[4])
-    memory.batch[:] = range(count)
-    return memory
+def transitions_of(features, actions, rewards, discounts=None, next_features=None, masks=None):
+    """Transitions, for `engine_gradient`."""
+    discounts = np.zeros(len(features)) if discounts is None else discounts
+    columns = features, actions, rewards, discounts, features if next_features is None else next_features
+    return list(zip(*columns, masks or [None] * len(features), strict=True))
 
 
-def engine_gradient(model, memory, engine, env=None, target=None, double=False, **compiled):
+def engine_gradient(model, transitions, engine, env=None, target=None, double=False, **compiled):
     """(loss, gradient) of one update, read off a step of plain gradient descent that is then undone."""
-    agent = vq.DQN(model, double=double)
+    agent = vq.DQN(model, double=double, batch_size=len(transitions))
     if env:
         agent.bind(env)
     agent.compile(vq.keras.optimizers.SGD(1.0), engine=engine, **compiled)
     before = model.get_weights()
     agent._update.set_target(target or before)
-    loss = agent._update.update(memory, None)
+    for state, action, reward, discount, after, mask in transitions:
+        agent._memory.add(state, int(action), float(reward), float(discount), after, mask)
+    agent._memory.batch[:] = range(len(transitions))
+    loss = agent._update.update(agent._memory, None)
     after = agent.network.get_weights()
     model.set_weights(before)
     return loss, np.concatenate([np.ravel(a - b) for a, b in zip(before, after, strict=True)])

@@ -5,7 +5,7 @@ from conftest import Scripted, flat, make_agent
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, ReadoutError, amplitude_damping_error, depolarizing_error
 from qiskit_ibm_runtime import fake_provider
-from references import engine_gradient, memory_of
+from references import engine_gradient, transitions_of
 from scipy import stats
 
 import tfq_vqdqn as vq
@@ -186,7 +186,7 @@ def test_fused_noisy_training_matches_aer_and_parameter_shift(lake, device, opti
     features = agent.encoding([2, 13])
     on_kernels = agent.predict([2, 13], device.replace(simulator="fused"))
     np.testing.assert_allclose(on_kernels, agent.predict([2, 13], device), atol=1e-5)
-    memory = memory_of(features, [0, 1], [0.5, -1], [0.9, 0], features[::-1])
+    memory = transitions_of(features, [0, 1], [0.5, -1], [0.9, 0], features[::-1])
     fused, shifted = (engine_gradient(agent.network, memory, engine, device=device) for engine in ("fused", "tfq"))
     np.testing.assert_allclose(np.r_[fused], np.r_[shifted], atol=1e-4)
 

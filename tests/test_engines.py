@@ -5,7 +5,7 @@ import numba
 import numpy as np
 import pytest
 from conftest import Scripted, flat, make_agent
-from references import engine_gradient, memory_of
+from references import engine_gradient, transitions_of
 
 import tfq_vqdqn as vq
 from tfq_vqdqn.learning import dqn_kernels
@@ -106,7 +106,7 @@ def test_dense_gradients_match_keras(activation, bias):
     rng = np.random.default_rng(0)
     model = vq.MLP.for_env(gym.make("Acrobot-v1"), hidden=[7, 5], activation=activation, bias=bias, seed=0)
     states, after = rng.normal(size=(2, 13, 6)).astype(np.float32)
-    memory = memory_of(states, rng.integers(0, 3, 13), rng.normal(size=13), rng.random(13), after)
+    memory = transitions_of(states, rng.integers(0, 3, 13), rng.normal(size=13), rng.random(13), after)
     fused, reference = (engine_gradient(model, memory, engine) for engine in ("fused", "tfq"))
     np.testing.assert_allclose(np.r_[fused], np.r_[reference], atol=1e-5)
 
@@ -125,7 +125,7 @@ def test_a_plain_sequential_model_runs_on_both_engines(lake, tmp_path):
 
 def test_a_group_rate_scales_only_its_group(lake, engine):
     model = vq.QNetwork.for_env(lake, init_spread=1.0, seed=0)
-    memory = memory_of(model.encoding([3]), [1], [2.0])
+    memory = transitions_of(model.encoding([3]), [1], [2.0])
     plain, scaled = (engine_gradient(model, memory, engine, learning_rates=rates)[1] for rates in ({}, {"bias": 0.25}))
     np.testing.assert_allclose(scaled, plain * ([1] * 24 + [0.25] * 4), atol=1e-6)
     with pytest.raises(ValueError, match="did you mean 'angles'"):

@@ -10,7 +10,7 @@ import sympy
 from conftest import Scripted, flat, make_agent
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from references import central_differences, engine_gradient, memory_of, paper_q
+from references import central_differences, engine_gradient, paper_q, transitions_of
 
 import tfq_vqdqn as vq
 from tfq_vqdqn.circuits.ansatz import amplitude_preparation
@@ -45,7 +45,7 @@ def test_loss_and_gradient_match_double_precision(lake, engine, double):
     def loss(point):
         return np.mean([(paper_q(point, s)[a] - y) ** 2 for s, a, y in zip(states, actions, goals, strict=True)])
 
-    memory = memory_of(model.encoding(states), actions, rewards, discounts, model.encoding(after))
+    memory = transitions_of(model.encoding(states), actions, rewards, discounts, model.encoding(after))
     value, gradient = engine_gradient(model, memory, engine, target=target, double=double)
     assert value == pytest.approx(loss(weights), abs=1e-5)
     np.testing.assert_allclose(gradient, central_differences(loss, weights), atol=1e-4)
@@ -171,7 +171,7 @@ def test_actions_may_outnumber_qubits():
     ("env", "options", "cause"),
     [
         (gym.make("Pendulum-v1"), {}, "continuous"),
-        (Scripted(spaces.Box(0, 255, (8, 8, 3), np.uint8)), {}, "image"),
+        (Scripted(spaces.Box(0, 255, (84, 84, 3), np.uint8)), {}, "image"),
         (gym.make_vec("CartPole-v1", 2), {}, "vector"),
         (Scripted(spaces.Text(4)), {}, "not supported"),
         (gym.make("CartPole-v1"), {"encoding": "basis"}, "Box"),
@@ -214,25 +214,15 @@ def test_own_circuit_binds_by_name_and_survives_saving(lake, tmp_path, engine):
     ("operation", "name"),
     [
         (cirq.measure(GRID[0]), "MeasurementGate"),
-        (cirq.MatrixGate(np.eye(2))(GRID[0]), "MatrixGate"),
-        (cirq.TOFFOLI(*GRID[:3]), "CCXPowGate"),
-        (cirq.PhasedXZGate(x_exponent=1, z_exponent=0, axis_phase_exponent=0)(GRID[0]), "PhasedXZGate"),
-        (cirq.CircuitOperation(cirq.FrozenCircuit(cirq.X(GRID[0]))), "CircuitOperation"),
-        (cirq.depolarize(0.1)(GRID[0]), "DepolarizingChannel"),
-        (cirq.rx(t + 1)(GRID[0]), "constant times one symbol"),
-        (cirq.rx(t**2)(GRID[0]), "constant times one symbol"),
-        (cirq.X(cirq.NamedQubit("a")), "NamedQubit"),
+        (cirq.depolarize(0.1)(GRID[0]), r"DepolarizingChannel.*vq\.Device"),
+        (cirq.rx(sympy.floor(t))(GRID[0]), "floor"),
+        (cirq.rx(sympy.I * t)(GRID[0]), "real"),
         (cirq.X(cirq.LineQubit(0)), "GridQubit and LineQubit"),
     ],
 )
-def test_gates_that_tfq_would_mishandle_are_refused(lake, operation, name):
+def test_what_is_no_unitary_circuit_is_refused(lake, operation, name):
     with pytest.raises(ValueError, match=name):
         vq.QNetwork.from_circuit(lake, cirq.Circuit(cirq.ry(t)(GRID[1]), operation), [cirq.Z(qubit) for qubit in GRID])
-
-
-def test_an_empty_circuit_is_refused(lake):
-    with pytest.raises(ValueError, match="no trainable angle"):
-        vq.QNetwork.from_circuit(lake, cirq.Circuit(), [cirq.Z(qubit) for qubit in GRID])
 
 
 def test_a_hybrid_model_trains_saves_and_runs_on_a_device(tmp_path):
@@ -249,7 +239,7 @@ def test_a_hybrid_model_trains_saves_and_runs_on_a_device(tmp_path):
     np.testing.assert_allclose(
         loaded.predict(observations, vq.Device.ideal(None)), agent.predict(observations), atol=1e-5
     )
-    memory = memory_of(np.float32(observations), [1], [0.5])
+    memory = transitions_of(np.float32(observations), [1], [0.5])
     with pytest.warns(UserWarning, match="parameter shift"):
         shifted = engine_gradient(agent.network, memory, "tfq", env, device=vq.Device.ideal(None))[1]
     np.testing.assert_allclose(shifted, engine_gradient(agent.network, memory, "tfq", env)[1], atol=1e-3)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import sympy
 from conftest import flat, needs_tfq
-from references import central_differences, cirq_values, engine_gradient, memory_of
+from references import central_differences, cirq_values, engine_gradient, transitions_of
 from tasks import Side, trained
 
 import tfq_vqdqn as vq
@@ -119,7 +119,9 @@ def test_a_q_network_has_slopes_for_its_observations(encoding):
 @pytest.mark.parametrize("device", [None, "lima"])
 def test_a_hybrids_kernel_update_is_that_of_the_tensorflow_loss(options, device):
     rng, model = np.random.default_rng(0), vq.Hybrid.for_env(Side(), qubits=3, seed=0, **options)
-    memory = memory_of(FEATURES, rng.integers(0, 2, 11), rng.normal(size=11), rng.random(11), FEATURES[::-1].copy())
+    memory = transitions_of(
+        FEATURES, rng.integers(0, 2, 11), rng.normal(size=11), rng.random(11), FEATURES[::-1].copy()
+    )
     settings = {"double": True, "device": device and vq.Device(device, None)}
     on_kernels = engine_gradient(model, memory, "fused", **settings)
     in_a_graph = engine_gradient(model, memory, "fused", loss=lambda y, q: (y - q) ** 2, **settings)

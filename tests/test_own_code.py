@@ -17,9 +17,9 @@ from tasks import Side
 
 import tfq_vqdqn as vq
 from tfq_vqdqn.callbacks import callback_list
+from tfq_vqdqn.configs.code_identity import CodeIdentity
 from tfq_vqdqn.pictures import run as run_pictures
 from tfq_vqdqn.runs import folder
-from tfq_vqdqn.studies.code_identity import CodeIdentity
 
 MODULE = """
 import gymnasium as gym

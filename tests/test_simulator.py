@@ -9,7 +9,7 @@ import sympy
 from conftest import Scripted
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from references import central_differences, cirq_values, engine_gradient, memory_of
+from references import central_differences, cirq_values, engine_gradient, transitions_of
 from scipy import stats
 
 import tfq_vqdqn as vq
@@ -101,7 +101,7 @@ def test_elementary_gates_make_the_same_unitary(name, controls):
     if controls:
         operation = cirq.ControlledOperation(qubits[2 : 2 + len(controls)], operation, controls)
     makers = {"cx": lambda _: cirq.CNOT, "cz": lambda _: cirq.CZ, "rx": cirq.rx, "ry": cirq.ry, "rz": cirq.rz}
-    steps = elementary_steps(cirq.Circuit(operation), qubits)
+    steps = elementary_steps([operation], qubits)
     rebuilt = cirq.Circuit(makers[step.name](step.angle.factor)(*(qubits[q] for q in step.qubits)) for step in steps)
     cirq.testing.assert_allclose_up_to_global_phase(
         rebuilt.unitary(qubits), cirq.Circuit(operation).unitary(qubits), atol=1e-9
@@ -123,7 +123,7 @@ def test_random_circuits_match_cirq_and_tfq(seed, qubits, gates, batch):
         taken = tf.gather(model(observations), actions, batch_dims=1)
         loss = vq.keras.losses.mse(rewards, taken)
     expected_gradient = np.concatenate(tape.gradient(loss, model.trainable_variables))
-    fused_loss, gradient = engine_gradient(model, memory_of(observations, actions, rewards), "fused")
+    fused_loss, gradient = engine_gradient(model, transitions_of(observations, actions, rewards), "fused")
     assert fused_loss == pytest.approx(float(loss), abs=1e-4)
     np.testing.assert_allclose(gradient, expected_gradient, atol=1e-4)
 
@@ -134,7 +134,7 @@ def test_small_tiles_spread_samples_and_threads_change_nothing(seed, qubits, til
     rng = np.random.default_rng(seed)
     model = random_model(rng, qubits, 40)
     observations = rng.uniform(-1, 1, (batch, 2)).astype(np.float32)
-    memory = memory_of(observations, rng.integers(0, 3, batch), rng.normal(size=batch))
+    memory = transitions_of(observations, rng.integers(0, 3, batch), rng.normal(size=batch))
     expected = fused_q(model, observations), engine_gradient(model, memory, "fused")[1]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(statevector, "lower", lambda circuit: program.lower(circuit, tile_bits))
@@ -158,7 +158,7 @@ def test_a_state_larger_than_a_tile_matches_cirq(copies, spread):
         fused_q(model, observation)[0], cirq_q(model, weights_of(model), observation[0]), atol=1e-5
     )
     np.testing.assert_allclose(
-        engine_gradient(model, memory_of(observation, [0] * copies, [0] * copies), "fused")[1], gradient, atol=1e-5
+        engine_gradient(model, transitions_of(observation, [0] * copies, [0] * copies), "fused")[1], gradient, atol=1e-5
     )
 
 

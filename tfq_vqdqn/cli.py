@@ -13,7 +13,7 @@ from typing import Annotated, Any, cast
 import typer
 from typer import Argument, Option
 
-from tfq_vqdqn.configs.environments import NeedsUserCode
+from tfq_vqdqn.configs.stored import NeedsUserCode, code_in
 from tfq_vqdqn.reports.terminal import print_evaluations, print_table
 from tfq_vqdqn.user_code import place_in_user_code
 
@@ -26,11 +26,11 @@ app = typer.Typer(
 )
 
 _SOURCE_HELP = "A preset, an environment id (CartPole-v1, or module:Class) or a .toml file."
-RunFolder = Annotated[Path, Argument(help="A run folder.", metavar="DIR")]
+RunFolder = Annotated[Path, Argument(help="A run folder, or a saved agent.", metavar="DIR")]
 Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a config key. Repeatable.")]
-EnvName = Annotated[
-    str | None,
-    Option("--env", metavar="MODULE:CLASS", help="Your environment, which a stored run never imports itself."),
+OwnCode = Annotated[
+    list[str] | None,
+    Option("--env", metavar="MODULE:NAME", help="Your environment or other code, which stored files never import."),
 ]
 Seeds = Annotated[int | None, Option(min=1, help="How many seeds.")]
 Workers = Annotated[int | None, Option(min=1, help="Local processes; by default one for each core.")]
@@ -46,7 +46,7 @@ def train(
     engine: Annotated[str | None, Option(help="tfq (the default where it is installed), fused, or auto.")] = None,
     out: Annotated[Path | None, Option(help="The run folder; by default runs/NAME-seed-N.")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on with an interrupted run.")] = False,
-    env: EnvName = None,
+    env: OwnCode = None,
     assignments: Assignments = None,
 ) -> None:
     """Train one agent into a run folder."""
@@ -57,10 +57,10 @@ def train(
 
     if source is None and not (resume and out):
         raise ValueError("name a preset, an environment or a .toml file; `vqdqn presets` lists the presets")
-    flags = {key: value for key, value in {"seed": seed, "engine": engine, "env.id": env}.items() if value is not None}
+    flags = {key: value for key, value in {"seed": seed, "engine": engine}.items() if value is not None}
     if source is None:
         read_config(Path(str(out)))
-    config = load_source(source or Path(str(out), CONFIG), _overrides(assignments), flags)
+    config = load_source(source or Path(str(out), CONFIG), env or [], _overrides(assignments), flags)
     out = out or Path("runs", f"{slug(str(source).removesuffix('.toml'))}-seed-{config.seed}")
 
     def announce(config: Any) -> None:
@@ -77,7 +77,7 @@ def train(
         result = train_config(config, out, resume, on_start=announce).result
     except (KeyboardInterrupt, SystemExit):
         if (out / CONFIG).exists():
-            own = ["--env", config.env.id] if ":" in config.env.id else []
+            own = _env_flags([name for name in code_in(config, trains=True) if ":" in name])
             print(
                 "Stopped. Go on with:",
                 shlex.join(["vqdqn", "train", "--resume", "--out", str(out), *own]),
@@ -110,13 +110,13 @@ def evaluate(
     table: Annotated[bool, Option("--table", help="Read every state once, and play on those values.")] = False,
     states: Annotated[bool, Option("--states", help="List each state's action gap.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
-    env: EnvName = None,
+    env: OwnCode = None,
 ) -> None:
     """Play a run's agent greedily, without noise and on each device. Draws noise.png if there is a device."""
-    from tfq_vqdqn.runs.folder import read_finished_config, with_named_env
+    from tfq_vqdqn.runs.saved import SavedRun
 
-    config = with_named_env(read_finished_config(run), env)
-    seed = config.seed if seed is None else seed
+    saved = SavedRun(run, env or [])
+    make_env, seed = saved.env_maker(), saved.seed if seed is None else seed
     rates: dict[str, Any] = {"depolarizing": depolarizing, "readout": readout}
     names = [name for entry in device or [] for name in entry.lower().split(",")]
     names += ["uniform"] * ((depolarizing != 0 or readout != 0) and "uniform" not in names)
@@ -141,10 +141,7 @@ def evaluate(
         for name, count in itertools.product(names or ["ideal"] * bool(shots), shots or [1024])
     ]
 
-    from tfq_vqdqn.agents.loading import load
-    from tfq_vqdqn.configs.environments import env_maker
-
-    make_env, agent = env_maker(config.env), load(run, compile=not config.device)
+    agent = saved.agent
     noiseless, *noisy = (
         agent.evaluate(make_env, episodes, chosen, seed, table=table).to_dict() for chosen in [None, *devices]
     )
@@ -156,9 +153,9 @@ def evaluate(
         from tfq_vqdqn.files import replacing
         from tfq_vqdqn.pictures.noise import noise_picture
 
-        with replacing(run / "noise.png") as draft:
+        with replacing(saved.beside("noise.png")) as draft:
             noise_picture(noiseless, noisy).savefig(draft)
-        print(f"Drew {run / 'noise.png'}", file=sys.stderr)
+        print(f"Drew {saved.beside('noise.png')}", file=sys.stderr)
 
 
 @app.command()
@@ -173,28 +170,27 @@ def export(
         str | None, Option(metavar="NAME", help="Write the circuits as transpiled for this device.")
     ] = None,
     out: Annotated[Path | None, Option(help="By default DIR/qasm2 or DIR/qasm3.")] = None,
-    env: EnvName = None,
+    env: OwnCode = None,
 ) -> None:
     """Write a run's circuit as OpenQASM, with a JSON file that turns measured bits into Q-values."""
     import tfq_vqdqn as vq
-    from tfq_vqdqn.configs.environments import make_env
     from tfq_vqdqn.envs.normalisers import Normalisers
-    from tfq_vqdqn.runs.folder import read_finished_config, with_named_env
+    from tfq_vqdqn.runs.saved import SavedRun
 
-    config = read_finished_config(run)
+    saved = SavedRun(run, env or [])
     try:
         observations = observation and [json.loads(text) for text in observation]
     except json.JSONDecodeError as cause:
         raise ValueError(f"--observation takes JSON, such as 12 or [0.1, 0], got {cause.doc!r}") from None
     target = device and vq.Device(device)
-    agent = vq.load(run, compile=False)
+    agent = saved.agent
 
     from tfq_vqdqn.exports.export import MAX_STATES
 
     if not observations and not 0 < agent.layout.state_count <= MAX_STATES:
-        with make_env(with_named_env(config, env).env) as task, Normalisers(task).frozen_at(agent.statistics):
-            observations = [task.reset(seed=config.seed)[0]]
-    out = out or run / f"qasm{qasm}{f'-{target.name}' if target else ''}"
+        with saved.env_maker()() as task, Normalisers(task).frozen_at(agent.statistics):
+            observations = [task.reset(seed=saved.seed)[0]]
+    out = out or saved.beside(f"qasm{qasm}{f'-{target.name}' if target else ''}")
     readout = vq.export(agent, out, qasm, observations or None, target)
     print(f"Wrote {len(list(out.glob('*.qasm')))} OpenQASM {qasm} file(s) and {readout}")
 
@@ -275,6 +271,10 @@ def devices() -> None:
     print_table(["device", "qubits"], rows)
 
 
+def _env_flags(names: list[str]) -> list[str]:
+    return [part for name in names for part in ("--env", name)]
+
+
 def _overrides(assignments: list[str] | None) -> dict[str, Any]:
     from tfq_vqdqn.configs.sources import parse_assignment
 
@@ -288,7 +288,7 @@ def main() -> None:
     try:
         app()
     except NeedsUserCode as error:
-        command = shlex.join(["vqdqn", *sys.argv[1:], "--env", error.env_id])
+        command = shlex.join(["vqdqn", *sys.argv[1:], *_env_flags(error.names)])
         sys.exit(f"Error: {error.reason}. If you trust it, run:\n  {command}")
     except (ValueError, OSError) as error:
         if place_in_user_code(error):

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -14,6 +14,7 @@ from tfq_vqdqn.agents import archive
 from tfq_vqdqn.agents.options import AgentOptions
 from tfq_vqdqn.callbacks.callback_list import CallbackList
 from tfq_vqdqn.devices.options import Estimate
+from tfq_vqdqn.envs import masks
 from tfq_vqdqn.envs.normalisers import Normalisers, Statistics
 from tfq_vqdqn.envs.wrappers import step_limit
 from tfq_vqdqn.evaluation.greedy import MAX_TABLE_STATES
@@ -166,7 +167,15 @@ class Agent(KerasModelFace, ABC):
             limit = asked.max_steps or self.step_limit(envs[0])
 
             def play_on(chosen: "Device | None") -> Evaluation:
-                return play(envs, self.greedy_policy(chosen, table), self.actions, asked.episodes, first_seed, limit)
+                return play(
+                    envs,
+                    self.greedy_policy(chosen, table),
+                    self.actions,
+                    asked.episodes,
+                    first_seed,
+                    limit,
+                    self.options.masks,
+                )
 
             with (
                 device.one_call(lambda: self._cost_of_play(play_on(None), len(envs), table))
@@ -204,9 +213,13 @@ class Agent(KerasModelFace, ABC):
         jobs = max(*rehearsal.lengths, math.ceil(steps / side_by_side))
         return Estimate(jobs, self.cost_of_reading(steps).circuits, "about ", tip)
 
-    def choose(self, observation: Any) -> Any:
-        """The greedy action, ready for `env.step`."""
-        return self.actions[int(self.predict([observation]).argmax())]
+    def choose(self, observation: Any, mask: Any = None) -> Any:
+        """The greedy action, ready for `env.step`, of those that `mask` or the observation's own mask allows."""
+        if mask is None and self.options.masks and isinstance(observation, Mapping):
+            mask = observation.get(masks.KEY)
+        values = self.predict([observation])[0]
+        masks.check_allows_any(allowed := masks.as_mask(mask, len(values)))
+        return self.actions[masks.best_allowed(values, allowed)]
 
     @abstractmethod
     def predict(self, observations: Any, device: "Device | None" = None) -> np.ndarray:

@@ -12,6 +12,7 @@ from tfq_vqdqn.agents.network_agent import NetworkAgent
 from tfq_vqdqn.agents.options import DQNOptions
 from tfq_vqdqn.agents.value_based import ValueAgent
 from tfq_vqdqn.devices.options import Estimate
+from tfq_vqdqn.envs.masks import Mask
 from tfq_vqdqn.evaluation.greedy import greedy_policy
 from tfq_vqdqn.evaluation.play import Policy
 from tfq_vqdqn.learning.compile_settings import CompileSettings
@@ -155,20 +156,29 @@ class DQN(NetworkAgent, ValueAgent):
         if device := self._noise:
             self._update.seed_shots(derive_seed(self.seed, "shots", device.seed, self.episodes))
 
-    def act(self, state: np.ndarray) -> int:
+    def act(self, state: np.ndarray, mask: Mask = None) -> int:
         with self._learner.lock:
-            return self._update.best_action(state)
+            return self._update.best_action(state, mask)
 
     def learn(
-        self, state: Any, action: int, reward: float, after: Any, terminated: bool, ended: bool, acts_next: bool
+        self,
+        state: Any,
+        action: int,
+        reward: float,
+        after: Any,
+        terminated: bool,
+        ended: bool,
+        acts_next: bool,
+        mask: Mask = None,
+        next_mask: Mask = None,
     ) -> float | None:
         with self._learner.lock:
             options, memory, steps, loss = self._options, self._memory, self.steps, None
             if options.n_step == 1:
-                memory.add(state, action, reward, 0.0 if terminated else options.gamma, after)
+                memory.add(state, action, reward, 0.0 if terminated else options.gamma, after, next_mask)
             else:
                 for first, taken, gain, discount in self._recent.add(state, action, reward, ended, options):
-                    memory.add(first, taken, gain, 0.0 if terminated else discount, after)
+                    memory.add(first, taken, gain, 0.0 if terminated else discount, after, next_mask)
             if memory.added > options.batch_size and steps > options.warmup and steps % options.update_every == 0:
                 memory.draw()
                 loss = self._update.update(memory, after if acts_next else None)

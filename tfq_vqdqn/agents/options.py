@@ -18,12 +18,14 @@ class AgentOptions(Settings):
         exploration: The schedule of ε.
         max_episode_steps: Where to cut an episode, in training and evaluation. The default is the
             environment's own time limit, or 10,000 if it has none.
+        masks: Whether to obey the environment's action masks.
     """
 
     kind: str
     gamma: Share = 0.99
     exploration: Exploration = ExponentialEpsilon()
     max_episode_steps: Count | None = None
+    masks: bool = True
 
 
 class DQNOptions(AgentOptions):

@@ -10,6 +10,7 @@ import numpy as np
 from tfq_vqdqn.agents import archive
 from tfq_vqdqn.agents.options import MonteCarloOptions, QLearningOptions, SARSAOptions
 from tfq_vqdqn.agents.value_based import ValueAgent
+from tfq_vqdqn.envs.masks import Mask, best_allowed
 from tfq_vqdqn.evaluation.play import Policy
 from tfq_vqdqn.models.backend import keras
 from tfq_vqdqn.observations.layout import Layout
@@ -61,22 +62,27 @@ class TabularAgent(ValueAgent):
     def greedy_policy(self, device: "Device | None", table: bool = False) -> Policy:
         _refuse_device(device)
         encode = self.encoder()
-        return Policy(lambda observations: [int(self.table[encode(one)].argmax()) for one in observations])
+        return Policy(lambda seen, masks: list(map(best_allowed, (self.table[encode(one)] for one in seen), masks)))
 
-    def act(self, state: int) -> int:
+    def act(self, state: int, mask: Mask = None) -> int:
         """Ties are broken at random, or a new table would always pick its first action."""
-        best = self._best_actions(state)
+        best = self._best_actions(state, mask)
         return best[0] if len(best) == 1 else self.random.choice(best)
 
-    def _best_actions(self, state: int) -> list[int]:
-        values = self.table[state].tolist()
+    def _values(self, state: int, mask: Mask) -> list[float]:
+        """Minus infinity for an action that is not allowed."""
+        return (self.table[state] if mask is None else np.where(mask, self.table[state], -np.inf)).tolist()
+
+    def _best_actions(self, state: int, mask: Mask) -> list[int]:
+        values = self._values(state, mask)
         top = max(values)
         return [action for action, value in enumerate(values) if value == top]
 
-    def _chance_of(self, state: int, action: int, steps: int) -> float:
+    def _chance_of(self, state: int, action: int, steps: int, mask: Mask) -> float:
         """The ε-greedy policy's probability of this action, after this many steps."""
-        epsilon, best = self.options.exploration(steps, self.episodes), self._best_actions(state)
-        return float(epsilon / len(self.actions) + (1 - epsilon) * (action in best) / len(best))
+        epsilon, best = self.options.exploration(steps, self.episodes), self._best_actions(state, mask)
+        explored = epsilon / len(self.actions) if mask is None else epsilon * mask[action] / np.count_nonzero(mask)
+        return float(explored + (1 - epsilon) * (action in best) / len(best))
 
     def _numbers(self, observations: Any) -> np.ndarray:
         if not self.layout:
@@ -123,9 +129,18 @@ class QLearning(_TemporalDifference):
     options_class = QLearningOptions
 
     def learn(
-        self, state: int, action: int, reward: float, after: int, terminated: bool, ended: bool, acts_next: bool
+        self,
+        state: int,
+        action: int,
+        reward: float,
+        after: int,
+        terminated: bool,
+        ended: bool,
+        acts_next: bool,
+        mask: Mask = None,
+        next_mask: Mask = None,
     ) -> float:
-        future = 0.0 if terminated else max(self.table[after].tolist())
+        future = 0.0 if terminated else max(self._values(after, next_mask))
         return self._move(state, action, reward + self.options.gamma * future)
 
 
@@ -149,7 +164,16 @@ class SARSA(_TemporalDifference):
         self._waiting = int(state), int(action), reward
 
     def learn(
-        self, state: int, action: int, reward: float, after: int, terminated: bool, ended: bool, acts_next: bool
+        self,
+        state: int,
+        action: int,
+        reward: float,
+        after: int,
+        terminated: bool,
+        ended: bool,
+        acts_next: bool,
+        mask: Mask = None,
+        next_mask: Mask = None,
     ) -> float | None:
         gamma, loss = self.options.gamma, None
         if self._waiting:
@@ -158,7 +182,7 @@ class SARSA(_TemporalDifference):
         self._waiting = state, action, reward
         if ended:
             values = enumerate(() if terminated else self.table[after].tolist())
-            future = sum(self._chance_of(after, choice, self.steps) * value for choice, value in values)
+            future = sum(self._chance_of(after, choice, self.steps, next_mask) * value for choice, value in values)
             loss = self._move(state, action, reward + gamma * future)
         return loss
 
@@ -178,27 +202,40 @@ class MonteCarlo(TabularAgent):
 
     def begin_episode(self) -> None:
         self._episode: list[tuple[int, int, float, float]] = []
+        self._masks: list[Mask] = []
 
     def episode_so_far(self) -> dict[str, np.ndarray]:
-        return {"steps": np.array(self._episode, float)}
+        masks = [np.ones(len(self.actions), bool) if mask is None else mask for mask in self._masks]
+        return {"steps": np.array(self._episode, float), "masks": np.array(masks)}
 
     def resume_episode(self, so_far: dict[str, np.ndarray]) -> None:
         self._episode = [(int(s), int(a), reward, chance) for s, a, reward, chance in so_far["steps"].tolist()]
+        self._masks = list(so_far["masks"])
 
     def learn(
-        self, state: int, action: int, reward: float, after: int, terminated: bool, ended: bool, acts_next: bool
+        self,
+        state: int,
+        action: int,
+        reward: float,
+        after: int,
+        terminated: bool,
+        ended: bool,
+        acts_next: bool,
+        mask: Mask = None,
+        next_mask: Mask = None,
     ) -> float | None:
-        self._episode.append((state, action, reward, self._chance_of(state, action, self.steps - 1)))
+        self._episode.append((state, action, reward, self._chance_of(state, action, self.steps - 1, mask)))
+        self._masks.append(mask)
         if not ended:
             return None
-        gain, weight, errors = 0.0 if terminated else self.table[after].max(), 1.0, []
-        for state, action, reward, chance in reversed(self._episode):
+        gain, weight, errors = 0.0 if terminated else max(self._values(after, next_mask)), 1.0, []
+        for (state, action, reward, chance), allowed in zip(self._episode[::-1], self._masks[::-1], strict=True):
             gain = reward + self.options.gamma * gain
             self._weight_sums[state, action] += weight
             errors.append(gain - self.table[state, action])
             self.table[state, action] += weight / self._weight_sums[state, action] * errors[-1]
             weight /= chance
-            if action != self.table[state].argmax() or weight > 1e250:  # beyond that, the sums would overflow
+            if action != best_allowed(self.table[state], allowed) or weight > 1e250:  # the sums would overflow
                 break
         return float(np.mean(np.square(errors)))
 

@@ -14,6 +14,7 @@ import numpy as np
 from tfq_vqdqn.agents import archive
 from tfq_vqdqn.agents.agent import Agent
 from tfq_vqdqn.callbacks.callback_list import CallbackList
+from tfq_vqdqn.envs.masks import Mask, check_allows_any, mask_reader
 from tfq_vqdqn.envs.normalisers import Statistics
 from tfq_vqdqn.envs.resets import Starter, episode_starter
 from tfq_vqdqn.envs.wrappers import checked_reward
@@ -47,12 +48,13 @@ class ValueAgent(Agent):
         super().__init__(seed, options)
         self.random = random.Random(derive_seed(self.seed, "exploration"))
         self._paused: _Episode | None = None
+        self._read_mask: Callable[[Any, Any], Mask] | None = None
         # While this is set, it is shown each observation in training, and says when states are encoded anew.
         self._survey: Callable[[Any], bool] | None = None
 
     def gather(self, env: gym.Env, last_episode: float, last_step: float, listeners: CallbackList) -> None:
         start, limit = episode_starter(env, derive_seed(self.seed, "episodes")), self.step_limit(env)
-        number = self.episodes
+        number, self._read_mask = self.episodes, mask_reader(env, self.options.masks)
         while number < last_episode and self.steps < last_step and not self.stop_training:
             listeners.begin_episode(number)
             self.begin_episode()
@@ -72,15 +74,17 @@ class ValueAgent(Agent):
             listeners.after_step,
             exploration.per == "step",
         )
-        epsilon = schedule(self.steps, number)
+        epsilon, read_mask = schedule(self.steps, number), self._read_mask
+        assert read_mask
         episode, self._paused = self._paused, None
         if episode:
             self.resume_episode(episode.learner_part or {})
             episode.learner_part = None
         else:
             episode = _Episode(epsilon, chance() < epsilon, self.statistics)
-            observation = start(number)[0]
-            episode.state = encode(observation)
+            observation, info = start(number)
+            episode.state, mask = encode(observation), read_mask(observation, info)
+            check_allows_any(mask)
         state, explores, taken = episode.state, episode.explores, episode.taken
         self._env_was_borrowed, ended, finished = bool(taken), False, False
 
@@ -88,18 +92,26 @@ class ValueAgent(Agent):
             if before_step:
                 before_step(len(taken), {})
             if self._env_was_borrowed:
-                observation = self._repeat(env, start, number, episode)
+                observation, info = self._repeat(env, start, number, episode)
                 if observation is None or not np.array_equal(encode(observation), state):
                     break  # this environment's episodes do not follow from their seeds
+                mask = read_mask(observation, info)
             if monotonic() > listeners.next_pulse and taken:
                 episode.state, episode.explores = state, explores
                 self._pause_for(listeners.pulse, episode)
             if self._survey and self._survey(observation):
                 encode = self.encoder()
                 state = encode(observation)
-            action = int(chance() * len(actions)) if explores else act(state)
-            observation, raw_reward, terminated, truncated, _ = env_step(actions[action])
+            if not explores:
+                action = act(state, mask)
+            elif mask is None:
+                action = int(chance() * len(actions))
+            else:
+                action = int((allowed := mask.nonzero()[0])[int(chance() * len(allowed))])
+            observation, raw_reward, terminated, truncated, info = env_step(actions[action])
             reward, after = checked_reward(raw_reward), encode(observation)
+            if (next_mask := None if terminated else read_mask(observation, info)) is not None:
+                check_allows_any(next_mask)
             self.steps += 1
             taken.append(action)
             episode.total += reward
@@ -108,14 +120,14 @@ class ValueAgent(Agent):
             if decays_each_step:
                 epsilon = schedule(self.steps, number)
             explores = chance() < epsilon
-            loss = learn(state, action, reward, after, terminated, ended, not (explores or ended))
+            loss = learn(state, action, reward, after, terminated, ended, not (explores or ended), mask, next_mask)
             if loss is not None:
                 episode.losses += loss
                 episode.updates += 1
             if after_step:
                 after_step(len(taken) - 1, {"reward": reward} if loss is None else {"reward": reward, "loss": loss})
                 ended = ended or self.stop_training
-            state = after
+            state, mask = after, next_mask
         return episode, finished
 
     def _pause_for(self, pulse: Callable[[], None], episode: _Episode) -> None:
@@ -126,15 +138,15 @@ class ValueAgent(Agent):
         finally:
             self._paused = None
 
-    def _repeat(self, env: gym.Env, start: Starter, number: int, episode: _Episode) -> Any:
-        """The observation after the episode's actions so far, or None if it now ends sooner."""
+    def _repeat(self, env: gym.Env, start: Starter, number: int, episode: _Episode) -> tuple[Any, Any]:
+        """The observation and info after the episode's actions so far, or None twice if it now ends sooner."""
         self._env_was_borrowed, self.statistics = False, episode.first_statistics
-        observation = start(number)[0]
+        observation, info = start(number)
         for action in episode.taken:
-            observation, _, terminated, truncated, _ = env.step(self.actions[action])
+            observation, _, terminated, truncated, info = env.step(self.actions[action])
             if terminated or truncated:
-                return None
-        return observation
+                return None, None
+        return observation, info
 
     def get_state(self) -> archive.Contents:
         contents = super().get_state()
@@ -174,14 +186,24 @@ class ValueAgent(Agent):
         """Follows `begin_episode`."""
 
     @abstractmethod
-    def act(self, state: Any) -> int:
+    def act(self, state: Any, mask: Mask = None) -> int:
         """The greedy action in training, counted from 0."""
 
     @abstractmethod
     def learn(
-        self, state: Any, action: int, reward: float, after: Any, terminated: bool, ended: bool, acts_next: bool
+        self,
+        state: Any,
+        action: int,
+        reward: float,
+        after: Any,
+        terminated: bool,
+        ended: bool,
+        acts_next: bool,
+        mask: Mask = None,
+        next_mask: Mask = None,
     ) -> float | None:
         """Takes in one step, and returns the loss if it made an update.
 
-        `acts_next` says whether `act` is about to be asked about the state `after`.
+        `acts_next` says whether `act` is about to be asked about the state `after`. The masks are those of
+        `state` and `after`.
         """

@@ -24,29 +24,32 @@ def layered_circuit(
     entangler: str,
     input_scale: bool,
     readouts: tuple[str, ...],
+    reupload: bool = True,
+    arctan: bool = False,
 ) -> VariationalCircuit:
     """Layers of entanglers and trainable rotations, with angles numbered by (layer, qubit, rotation).
 
     Basis and amplitude encodings go first, and a layer entangles and then rotates, as in the paper. Angle
-    encoding uploads the features again in every layer, which then rotates and entangles.
+    encoding uploads the features again in every layer, which then rotates and entangles. Without `reupload`
+    only the first layer does. With `arctan` each upload is the arctan of its (scaled) feature.
     """
     check_qubit_count(qubit_count)
     qubits = cirq.GridQubit.rect(1, qubit_count)
     angles = (sympy.Symbol(f"θ{index}") for index in count())
     inputs: dict[sympy.Symbol, int] = {}
 
-    def upload(feature: int) -> sympy.Symbol:
+    def upload(feature: int) -> sympy.Expr:
         symbol = sympy.Symbol(f"x{feature}_{len(inputs)}")
         inputs[symbol] = feature
-        return symbol
+        return sympy.atan(symbol) if arctan else symbol
 
     gate = {"cnot": cirq.CNOT, "cz": cirq.CZ}[entangler]
     entangle = cirq.Circuit(gate(*pair) for pair in _pairs(qubits, entanglement))
     body = cirq.Circuit()
     if encoding == "amplitude":
         body += cirq.Circuit(amplitude_preparation(qubits, [upload(index) for index in range(features)]))
-    for _ in range(layers):
-        if encoding == "angle":
+    for layer in range(layers):
+        if encoding == "angle" and (reupload or not layer):
             # Features wrap around the qubits on alternating axes; spare qubits repeat them.
             body += cirq.Circuit(
                 _ROTATIONS["xyz"[slot // qubit_count % 3]](upload(slot % features))(qubits[slot % qubit_count])

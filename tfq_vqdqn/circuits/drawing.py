@@ -14,7 +14,7 @@ def draw_circuit(circuit: VariationalCircuit) -> Any:
     """A Matplotlib figure: inputs in orange, trainable gates in blue. Long circuits wrap."""
     from matplotlib.figure import Figure
 
-    operations = list(circuit.circuit.all_operations())
+    operations = list(circuit.circuit.all_operations()) or [cirq.I(qubit) for qubit in circuit.qubits]
     if len(operations) > _MAX_GATES:
         raise ValueError(f"the circuit has {len(operations)} gates; a picture holds {_MAX_GATES}. Print it instead")
     wires = len(circuit.qubits)

@@ -1,22 +1,29 @@
-"""Rewrites any gate that TensorFlow Quantum takes as RX, RY, RZ, CNOT and CZ, up to a global phase.
+"""Rewrites Cirq's common one- and two-qubit gates, with any controls, as RX, RY, RZ, CNOT and CZ, up to a global phase.
 
 The simulator, the QASM writer and devices all start from this form.
 """
 
+import cmath
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import cirq
 import sympy
 
+from tfq_vqdqn.circuits.formulas import real_number
+
+
+class UnsupportedGate(ValueError):
+    """A gate that must be decomposed first."""
+
 
 class Angle(NamedTuple):
-    """`factor` radians, times the symbol's value if there is one."""
+    """`factor` radians, times the value of `symbol` if there is one: a symbol's name, or a sympy expression."""
 
     factor: float
-    symbol: str | None = None
+    symbol: Any = None
 
     def times(self, factor: float) -> "Angle":
         return Angle(self.factor * factor, self.symbol)
@@ -38,10 +45,10 @@ _TWO_QUBIT_POWERS = {cirq.XXPowGate: "x", cirq.YYPowGate: "y", cirq.ZZPowGate: "
 _TO_Z = {"x": ("ry", -math.pi / 2), "y": ("rx", math.pi / 2)}
 
 
-def elementary_steps(circuit: cirq.AbstractCircuit, qubits: Sequence[cirq.Qid]) -> list[Step]:
-    """The circuit as elementary gates on positions in `qubits`. Refuses other gates by name."""
+def elementary_steps(operations: Iterable[cirq.Operation], qubits: Sequence[cirq.Qid]) -> list[Step]:
+    """The operations as elementary gates on positions in `qubits`."""
     position = {qubit: index for index, qubit in enumerate(qubits)}
-    return [step for operation in circuit.all_operations() for step in _steps(operation, position)]
+    return [step for operation in operations for step in _steps(operation, position)]
 
 
 def turn_to_z(paulis: dict[int, str], direction: int = 1) -> list[Step]:
@@ -55,7 +62,7 @@ def _steps(operation: cirq.Operation, position: dict[cirq.Qid, int]) -> Iterator
     if isinstance(operation, cirq.ControlledOperation):
         patterns = list(operation.control_values.expand())
         if len(patterns) != 1:
-            raise ValueError(f"the gate {operation} is not supported: each control needs one value")
+            raise UnsupportedGate(operation)
         target, controls = operation.sub_operation, list(zip(operation.controls, patterns[0], strict=True))
     gate, qubits = target.gate, tuple(position[qubit] for qubit in target.qubits)
     if not controls and gate in (cirq.CNOT, cirq.CZ):
@@ -64,11 +71,7 @@ def _steps(operation: cirq.Operation, position: dict[cirq.Qid, int]) -> Iterator
     if not controls and gate == cirq.SWAP:
         yield from (Step("cx", pair) for pair in (qubits, qubits[::-1], qubits))
         return
-    try:
-        rotations = _rotations(gate, qubits)
-    except ValueError as cause:
-        name = type(target if gate is None else gate).__name__
-        raise ValueError(f"the gate {name} in {operation!s:.80} is not supported: {cause}") from None
+    rotations = _rotations(gate, qubits)
     for control, value in controls:
         rotations = _controlled(rotations, position[control], value)
     for paulis, angle in rotations:
@@ -80,16 +83,16 @@ def _rotations(gate: Any, qubits: tuple[int, ...]) -> list[_PauliRotation]:
     def about(axes: str, angle: Angle) -> _PauliRotation:
         return {qubit: axis for qubit, axis in zip(qubits, axes, strict=False) if axis != "i"}, angle
 
-    if isinstance(gate, cirq.IdentityGate) and len(qubits) == 1:
+    if isinstance(gate, cirq.IdentityGate):
         return []
+    if isinstance(gate, cirq.GlobalPhaseGate) and not cirq.is_parameterized(gate):
+        return [about("", Angle(-2 * cmath.phase(gate.coefficient)))]
     if isinstance(gate, cirq.FSimGate):
         theta, phi = _linear(gate.theta), _linear(gate.phi)
         conditional_phase = _controlled([about("iz", phi.times(-1)), about("", phi)], qubits[0], 1)
         return [about("xx", theta), about("yy", theta), *conditional_phase]
-    if isinstance(gate, cirq.MeasurementGate):
-        raise ValueError("TensorFlow Quantum would drop it; the observables say what is measured")
     if not isinstance(gate, cirq.EigenGate | cirq.PhasedXPowGate):
-        raise ValueError("TensorFlow Quantum cannot run it exactly; decompose it into rotations and CNOTs")
+        raise UnsupportedGate(gate)
 
     turn = _linear(gate.exponent).times(math.pi)
     half = turn.times(0.5)
@@ -115,15 +118,13 @@ def _rotations(gate: Any, qubits: tuple[int, ...]) -> list[_PauliRotation]:
         if isinstance(gate, cirq.PhasedXPowGate):
             return [about("z", back), about("x", turn), about("z", forth), *phases]
         return [about("z", forth), about("iz", back), *iswap, about("z", back), about("iz", forth)]
-    raise ValueError("TensorFlow Quantum cannot serialise it; decompose it into one- and two-qubit gates")
+    raise UnsupportedGate(gate)
 
 
 def _linear(value: Any) -> Angle:
     symbols = value.free_symbols if isinstance(value, sympy.Basic) else ()
     factor, rest = value.as_independent(*symbols, as_Add=False) if symbols else (value, None)
-    if (rest is not None and not rest.is_Symbol) or not math.isfinite(factor):
-        raise ValueError(f"an angle must be a finite number or a constant times one symbol, got {value}")
-    return Angle(float(factor), None if rest is None else rest.name)
+    return Angle(real_number(factor), rest.name if rest is not None and rest.is_Symbol else rest)
 
 
 def _controlled(rotations: list[_PauliRotation], control: int, value: int) -> list[_PauliRotation]:

@@ -2,15 +2,9 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from tfq_vqdqn.circuits.elementary import turn_to_z
+from tfq_vqdqn.circuits.formula_text import number
 from tfq_vqdqn.circuits.variational import VariationalCircuit
-
-
-def number(value: float) -> str:
-    """Strict OpenQASM 2 wants a decimal point in every real number."""
-    return np.format_float_positional(float(value), trim="0")
 
 
 def input_names(prefix: str, count: int) -> list[str]:

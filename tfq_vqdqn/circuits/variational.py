@@ -1,6 +1,5 @@
 """The one description of a quantum model, from which every way of running it is derived."""
 
-import json
 import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -10,24 +9,20 @@ import cirq
 import numpy as np
 import sympy
 
+from tfq_vqdqn.circuits import stored
+from tfq_vqdqn.circuits.decomposition import runnable
 from tfq_vqdqn.circuits.elementary import Step, elementary_steps
-from tfq_vqdqn.circuits.readout import Setting, as_pauli_sum, measurement_settings, pauli_terms
+from tfq_vqdqn.circuits.formulas import Formulas
+from tfq_vqdqn.circuits.readout import Setting, as_pauli_sum, measurement_settings, pauli_terms, qubits_in, separated
 
 MAX_QUBITS = 26
-
-# What a stored circuit may name. Cirq's own resolver also builds types that parse text as code.
-_STORED_TYPES = re.compile(
-    r"(Frozen)?Circuit|Moment|(Line|Grid)Qubit|(Gate|Controlled|SingleQubitPauliStringGate)Operation"
-    r"|ProductOfSums|SumOfProducts|\w+PowGate|R[xyz]|_Pauli[XYZ]|(Identity|FSim|MS)Gate|Pauli(Sum|String)|complex"
-    r"|VAL|REF|sympy\.(Symbol|Mul|Pow|Float|Integer|Rational|pi)"
-)
 
 
 class AngleTable(NamedTuple):
     """Angle k is offset[k] + factor[k] * weights[weight[k]] * features[feature[k]].
 
     Entry 0 of both weights and features is the constant 1. The weights go on with the trainable angles and
-    then the input scales.
+    then the input scales; the features with the inputs and then the results of `angle_formulas`.
     """
 
     offset: np.ndarray
@@ -55,6 +50,12 @@ class VariationalCircuit:
             With none, the features are bits, one a qubit, and the basis encoding goes before the body.
         input_scale: Whether each input symbol is multiplied by a trainable scale.
         qubits: All qubits, if some have no gate and no observable.
+
+    Attributes:
+        measured: What the circuit itself gives: the observables, unless `output_formulas` makes those from it.
+        readout_sums: In that case, each observable as (coefficient, which of `measured`, or None for a constant).
+        angle_formulas: The angles that are more than a constant times a symbol.
+        output_formulas: Their features are the inputs and then `measured`.
     """
 
     def __init__(
@@ -69,17 +70,20 @@ class VariationalCircuit:
             raise ValueError(f"expected a cirq.Circuit, got {body!r:.80}")
         if not isinstance(observables, list | tuple) or not observables:
             raise ValueError(f"observables must be a list with one for each action, got {observables!r:.80}")
-        read = {qubit for observable in observables for qubit in getattr(observable, "qubits", ())}
-        self.qubits = sorted({*qubits, *body.all_qubits(), *read})
-        _check_qubits(self.qubits)
-        self.body = cirq.FrozenCircuit.from_moments(*([operation.untagged for operation in moment] for moment in body))
-        self.observables = [as_pauli_sum(observable, self.qubits) for observable in observables]
-        self.terms = pauli_terms(self.observables, self.qubits)
+        gated, read = {*qubits, *body.all_qubits()}, set().union(*map(qubits_in, observables))
+        _check_qubits(gated, read)
+        self.body = runnable(body)
+        self.qubits = sorted({*gated, *read, *self.body.all_qubits()})
+        check_qubit_count(len(self.qubits))
         numbered = inputs.items() if isinstance(inputs, Mapping) else ((s, i) for i, s in enumerate(inputs))
         self.inputs = {str(symbol): int(feature) for symbol, feature in numbered}
         self.input_scale = input_scale
 
-        symbols = cirq.parameter_names(self.body)
+        symbols = set(cirq.parameter_names(body))
+        self.observables = [as_pauli_sum(one, self.qubits, {*symbols, *self.inputs}) for one in observables]
+        self.measured, self.readout_sums = separated(self.observables)
+        self.terms = pauli_terms(self.measured, self.qubits)
+        symbols |= {name for terms in self.readout_sums for factor, _ in terms for name in cirq.parameter_names(factor)}
         if missing := sorted(set(self.inputs) - symbols):
             raise ValueError(f"the input symbols {missing} are not in the circuit")
         if min(self.inputs.values(), default=0) < 0:
@@ -87,16 +91,26 @@ class VariationalCircuit:
         if input_scale and not self.inputs:
             raise ValueError("input_scale needs input symbols: basis encoding has no angles to scale")
         self.symbols = sorted(symbols - set(self.inputs), key=_natural_order)
-        if not self.symbols:
-            raise ValueError("the circuit has no trainable angle: give some gates a sympy symbol")
         self.bits = [] if self.inputs else [f"bit_{index}" for index in range(len(self.qubits))]
         if clash := sorted(symbols & set(self.bits)):
             raise ValueError(f"the symbols {clash} are reserved for the basis encoding: rename them")
         pairs = zip(self.qubits, self.bits, strict=False)
         encoding = cirq.Circuit(basis_gates(qubit, sympy.Symbol(bit)) for qubit, bit in pairs)
         self.circuit = encoding + self.body.unfreeze()
-        self.body_steps = elementary_steps(self.body, self.qubits)
-        self.steps: list[Step] = elementary_steps(encoding, self.qubits) + self.body_steps
+        self.body_steps = elementary_steps(self.body.all_operations(), self.qubits)
+        self.steps: list[Step] = elementary_steps(encoding.all_operations(), self.qubits) + self.body_steps
+
+        self.sources = self._symbol_sources()
+        first = 1 + self.feature_count
+        values = [sympy.Symbol(f"measured {number}") for number in range(len(self.measured))]
+        outputs = [
+            sympy.Add(*(k * (1 if at is None else values[at]) for k, at in terms)) for terms in self.readout_sums
+        ]
+        known = self.sources | {value.name: (0, first + number) for number, value in enumerate(values)}
+        self.output_formulas = Formulas(outputs, known) if outputs else None
+        expressions = dict.fromkeys(step.angle.symbol for step in self.steps if step.angle.symbol not in self.sources)
+        self.angle_formulas = Formulas(list(expressions), self.sources)
+        self.sources |= {expression: (0, first + number) for number, expression in enumerate(expressions)}
 
     @property
     def feature_count(self) -> int:
@@ -106,10 +120,9 @@ class VariationalCircuit:
     def settings(self) -> list[Setting]:
         return measurement_settings(self.terms)
 
-    @cached_property
-    def sources(self) -> dict[str | None, tuple[int, int]]:
+    def _symbol_sources(self) -> dict[Any, tuple[int, int]]:
         """Each symbol's (weight, feature) entries, numbered as in `AngleTable`."""
-        sources: dict[str | None, tuple[int, int]] = {None: (0, 0)}
+        sources: dict[Any, tuple[int, int]] = {None: (0, 0)}
         sources |= {symbol: (1 + index, 0) for index, symbol in enumerate(self.symbols)}
         sources |= {symbol: (0, 1 + index) for index, symbol in enumerate(self.bits)}
         for index, (symbol, feature) in enumerate(self.inputs.items(), 1 + len(self.symbols)):
@@ -119,7 +132,7 @@ class VariationalCircuit:
     @cached_property
     def angles(self) -> AngleTable:
         """One row for each of `steps`."""
-        weight, feature = np.array([self.sources[step.angle.symbol] for step in self.steps]).T
+        weight, feature = np.array([self.sources[step.angle.symbol] for step in self.steps], int).reshape(-1, 2).T
         factor = np.array([step.angle.factor for step in self.steps])
         return AngleTable(np.zeros(len(factor)), factor, weight, feature)
 
@@ -129,23 +142,24 @@ class VariationalCircuit:
         return [index for index, step in enumerate(self.steps) if step.angle.symbol]
 
     @cached_property
+    def trained_steps(self) -> np.ndarray:
+        """For each symbolic step, whether its angle depends on a weight."""
+        formulas, table = self.angle_formulas, self.angles.select(self.symbolic_steps)
+        trained = formulas.depends_on(lambda source: source.name == "weight")
+        features = np.array([*[False] * (1 + self.feature_count), *(trained[result] for result in formulas.results)])
+        return (table.weight > 0) | features[table.feature]
+
+    @cached_property
     def json(self) -> str:
         fields = ("body", "observables", "inputs", "input_scale", "qubits")
-        return str(cirq.to_json({field: getattr(self, field) for field in fields}, indent=None))
+        return stored.to_json({field: getattr(self, field) for field in fields})
 
     @classmethod
     def from_json(cls, text: str) -> "VariationalCircuit":
-        json.loads(text, object_hook=_refuse_unknown_type)
-        return cls(**cirq.read_json(json_text=text))
+        return cls(**stored.from_json(text))
 
     def __deepcopy__(self, memo: Any) -> "VariationalCircuit":
         return self  # never changed after construction
-
-
-def _refuse_unknown_type(entry: dict[str, Any]) -> None:
-    name = entry.get("cirq_type")
-    if isinstance(name, str) and not _STORED_TYPES.fullmatch(name):
-        raise ValueError(f"a stored circuit may not contain {name!r}")
 
 
 def check_qubit_count(count: int) -> None:
@@ -156,12 +170,13 @@ def check_qubit_count(count: int) -> None:
         )
 
 
-def _check_qubits(qubits: Sequence[cirq.Qid]) -> None:
-    kinds = {type(qubit) for qubit in qubits}
-    if kinds not in ({cirq.GridQubit}, {cirq.LineQubit}):
-        names = " and ".join(sorted(kind.__name__ for kind in kinds)) or "no qubits"
-        raise ValueError(f"a circuit and its observables need only GridQubits or only LineQubits, got {names}")
-    check_qubit_count(len(qubits))
+def _check_qubits(gated: set[cirq.Qid], read: set[cirq.Qid]) -> None:
+    kinds, read_kinds = ({type(qubit).__name__ for qubit in qubits} for qubits in (gated, read))
+    if not kinds | read_kinds or (kinds | read_kinds) - {"GridQubit", "LineQubit", "NamedQubit"}:
+        raise ValueError(f"a circuit needs GridQubits, LineQubits or NamedQubits, got {sorted(kinds | read_kinds)}")
+    if kinds and (len(kinds | read_kinds) > 1 and (read_kinds - kinds or {"GridQubit", "LineQubit"} <= kinds)):
+        names = " and ".join(sorted(kinds | read_kinds))
+        raise ValueError(f"the circuit and its observables mix {names}, which are never the same qubit: use one kind")
 
 
 def _natural_order(name: str) -> tuple[list[Any], str]:

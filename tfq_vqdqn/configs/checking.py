@@ -14,30 +14,48 @@ from tfq_vqdqn.settings import suggest
 if TYPE_CHECKING:
     from tfq_vqdqn.devices.runner import Runner
 
+# The built-in models have these unless an option takes them away.
+_OPTIONAL_GROUPS = {"angles", "input_scale", "output_scale", "bias", "kernel", "circuit"}
 
-def checked(config: Config) -> Config:
-    """The config with every choice that follows from the environment filled in. Raises if it cannot run."""
+
+def checked(config: Config, among_variants: bool = False) -> Config:
+    """The config with every choice that follows from the environment filled in. Raises if it cannot run.
+
+    A learning rate is dropped if the config turns its group off or, `among_variants`, if the group is just absent.
+    """
     with make_env(config.env) as env:
+        layout, actions = Layout.of(env.observation_space), len(discrete_actions(env))
         if not config.has_network:
-            Layout.of(env.observation_space).check_tabular(len(discrete_actions(env)))
+            layout.check_tabular(actions)
             return config
-        plan = plan_model(config.model, env)
-    for name in config.optimizer.learning_rates.keys() - set(plan.weight_groups):
-        raise ValueError(
-            f"optimizer.learning_rates.{name}: the model has no such weights; {suggest(name, plan.weight_groups)} "
-            "(optimizer.learning_rates = {} clears a preset's)"
-        )
-    config = config.replace(model=plan.options)
+        if config.model.kind == "custom":
+            from tfq_vqdqn.configs.custom_model import try_out
+
+            model, (groups, circuits) = config.model, try_out(config.model, env)
+        else:
+            plan = plan_model(config.model, env)
+            model, groups, circuits = plan.options, plan.weight_groups, [plan.circuit] if plan.circuit else []
+    rates = config.optimizer.learning_rates
+    for name in rates.keys() - set(groups):
+        if getattr(config.model, name, None) is not False and not (among_variants and name in _OPTIONAL_GROUPS):
+            raise ValueError(
+                f"optimizer.learning_rates.{name}: the model has no such weights; {suggest(name, groups)} "
+                "(optimizer.learning_rates = {} clears a preset's)"
+            )
+    optimizer = config.optimizer.replace(learning_rates={name: rates[name] for name in rates if name in groups})
+    config = config.replace(model=model, optimizer=optimizer)
     if not config.device:
         check_engine(config.engine)
-    if not (config.quantum and plan.circuit):
-        return config
-    for options in [*filter(None, [config.device]), *config.test.device_grid()]:
-        _runner(options, plan.circuit).check_can_evaluate()
-    obstacle = fused_obstacle(config, plan.circuit) if config.engine != "tfq" else None
-    if obstacle and (config.engine == "fused" or not (has_tfq() or config.device)):
-        raise ValueError(obstacle)
-    return config.replace(engine="tfq") if obstacle else config
+    elif not circuits:
+        raise ValueError("device: a device runs quantum circuits, and this model has none")
+    for circuit in circuits if config.quantum else []:
+        for options in [*filter(None, [config.device]), *config.test.device_grid()]:
+            _runner(options, circuit).check_can_evaluate()
+        obstacle = fused_obstacle(config, circuit) if config.engine != "tfq" else None
+        if obstacle and (config.engine == "fused" or not (has_tfq() or config.device)):
+            raise ValueError(obstacle)
+        config = config.replace(engine="tfq") if obstacle else config
+    return config
 
 
 def fused_obstacle(config: Config, circuit: VariationalCircuit) -> str | None:

@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from tfq_vqdqn.agents.kinds import KINDS
 from tfq_vqdqn.agents.options import DQNOptions
+from tfq_vqdqn.configs.references import Reference
 from tfq_vqdqn.devices.options import MAX_SHOTS, DeviceOptions
 from tfq_vqdqn.engines import default_engine
 from tfq_vqdqn.evaluation.options import EvaluationOptions
@@ -20,8 +22,32 @@ DeviceEntry = Annotated[
 ]
 
 
+class WrapperConfig(Settings):
+    """`name` is a class in `gymnasium.wrappers`, or "module:Class"."""
+
+    name: Reference
+    options: dict[str, Any] = Field(default_factory=dict)
+
+
+def _wrapper_table(value: Any) -> Any:
+    """A name alone will do, and options may stand beside it."""
+    if isinstance(value, Mapping) and "options" not in value:
+        options = {key: entry for key, entry in value.items() if key != "name"}
+        return {**({"name": value["name"]} if "name" in value else {}), "options": options}
+    return value if isinstance(value, Mapping | WrapperConfig) else {"name": value}
+
+
 class EnvConfig(Settings):
-    id: str
+    id: Reference
+    options: dict[str, Any] = Field(default_factory=dict)
+    wrappers: tuple[Annotated[WrapperConfig, BeforeValidator(_wrapper_table)], ...] = ()
+
+
+class CustomModelConfig(Settings):
+    """`factory(env, seed, **options)` returns a Keras model."""
+
+    kind: Literal["custom"] = "custom"
+    factory: Reference
     options: dict[str, Any] = Field(default_factory=dict)
 
 
@@ -107,11 +133,16 @@ NETWORK_KEYS = ("model", "optimizer", "device", "classical_twin")
 
 
 # Keys that stored configs lack. At these values they stay out of the fingerprint, so that stored runs keep theirs.
-_LATER_DEFAULTS = {"simulator": "aer"}
+_LATER_DEFAULTS = {"simulator": "aer", "reupload": True, "output_factor": 1.0, "masks": True, "wrappers": []}
 
 
-def _without_later_defaults(table: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in table.items() if (key, value) not in _LATER_DEFAULTS.items()}
+def _without_later_defaults(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_without_later_defaults, value))
+    if not isinstance(value, dict):
+        return value
+    kept = {key: entry for key, entry in value.items() if (key, entry) not in _LATER_DEFAULTS.items()}
+    return {key: entry if key == "options" else _without_later_defaults(entry) for key, entry in kept.items()}
 
 
 class Config(Settings):
@@ -121,7 +152,7 @@ class Config(Settings):
     classical_twin: bool = False
     env: EnvConfig
     agent: Annotated[Any, one_of(*_AGENTS)] = DQNOptions()
-    model: Annotated[Any, one_of(CircuitOptions, HybridOptions, MLPOptions)] = CircuitOptions()
+    model: Annotated[Any, one_of(CircuitOptions, HybridOptions, MLPOptions, CustomModelConfig)] = CircuitOptions()
     optimizer: Annotated[Any, one_of(*_OPTIMIZERS)] = RMSpropConfig()
     device: DeviceEntry | None = None
     train: TrainConfig = TrainConfig(episodes=300)
@@ -162,7 +193,6 @@ class Config(Settings):
         """Equal for configs that, on equal seeds, give equal results."""
         table = self.to_table()
         del table["description"], table["seed"], table["train"]["checkpoint_seconds"]
-        text = json.dumps(table, sort_keys=True)
         return hashlib.blake2b(
-            json.dumps(json.loads(text, object_hook=_without_later_defaults)).encode(), digest_size=6
+            json.dumps(_without_later_defaults(table), sort_keys=True).encode(), digest_size=6
         ).hexdigest()

@@ -8,6 +8,7 @@ from typing import Any
 
 from tfq_vqdqn.agents.kinds import KINDS
 from tfq_vqdqn.configs.environments import known_env_id, registered_env_ids
+from tfq_vqdqn.configs.references import as_reference
 from tfq_vqdqn.configs.schema import NETWORK_KEYS, Config
 from tfq_vqdqn.settings import suggest
 
@@ -17,7 +18,16 @@ MAX_FILE_BYTES = 2**20
 _PRESETS = resources.files(__package__) / "presets"
 _DEFAULT_KINDS = {"agent": "dqn", "model": "circuit", "optimizer": "rmsprop", "exploration": "exponential"}
 # What a table keeps when its kind changes.
-_SHARED_KEYS = {"gamma", "exploration", "max_episode_steps", "learning_rate", "learning_rates", "loss", "rescale"}
+_SHARED_KEYS = {
+    "gamma",
+    "exploration",
+    "max_episode_steps",
+    "learning_rate",
+    "learning_rates",
+    "loss",
+    "rescale",
+    "masks",
+}
 # Giving one of a pair replaces the other.
 _ALTERNATIVES = {"train": ("episodes", "steps"), "model": ("hidden", "parameters")}
 # Tables whose keys are the user's own words, so that their case matters.
@@ -91,6 +101,10 @@ def merge(base: Table, layer: Mapping[str, Any]) -> Table:
         if key in layer and str(layer[key]).lower() in ("false", "none"):
             del layer[key]
             base = {name: value for name, value in base.items() if name != key}
+    if isinstance(layer.get("env"), str) or callable(layer.get("env")):
+        layer["env"] = {"id": layer["env"]}
+    elif isinstance(layer.get("env"), dict) and "factory" in layer["env"] and "id" not in layer["env"]:
+        layer["env"]["id"] = layer["env"].pop("factory")
     if isinstance(layer.get("device"), str):
         layer["device"] = {"name": layer["device"]}
     merged = _merged(base, layer)
@@ -118,9 +132,9 @@ def normalised(table: Mapping[str, Any]) -> Table:
     return result
 
 
-def env_name(env_id: object) -> str:
+def bare_name(reference: object) -> str:
     """Without the module in which it is found."""
-    return str(env_id).rpartition(":")[2]
+    return (as_reference(reference) if callable(reference) else str(reference)).rpartition(":")[2]
 
 
 def _kind(table: Table, section: str) -> str:
@@ -137,9 +151,15 @@ def _merged(base: Table, layer: Table) -> Table:
         if isinstance(value, dict) and isinstance(old, dict) and (value or key != "learning_rates"):
             if key in _DEFAULT_KINDS and "kind" in value and _kind(layer, key) != _kind(base, key):
                 old = {name: old[name] for name in old.keys() & _SHARED_KEYS}
+                if _kind(layer, key) == "custom":
+                    old = {}
                 if key == "agent":
                     old.pop("learning_rate", None)
-            elif key == "env" and env_name(value.get("id", old.get("id"))) != env_name(old.get("id")):
+            elif key == "model" and bare_name(value.get("factory", old.get("factory"))) != bare_name(
+                old.get("factory")
+            ):
+                old = {"kind": "custom"}
+            elif key == "env" and bare_name(value.get("id", old.get("id"))) != bare_name(old.get("id")):
                 old = {}
             if value.keys() & set(pair := _ALTERNATIVES.get(key, ())):
                 old = {name: entry for name, entry in old.items() if name not in pair}

@@ -24,7 +24,7 @@ _MAX_REMEMBERED_NUMBERS = 2**20
 def _device_circuits(
     circuit: VariationalCircuit, machine: Machine, name: str, scale: float, mitigate: bool
 ) -> list[DeviceCircuit]:
-    outputs, placed = len(circuit.observables), zip(place(circuit, machine, name)[0], circuit.settings, strict=True)
+    outputs, placed = len(circuit.measured), zip(place(circuit, machine, name)[0], circuit.settings, strict=True)
     return [DeviceCircuit(physical, setting, outputs, machine, scale, mitigate) for physical, setting in placed]
 
 
@@ -39,7 +39,7 @@ def _outcome_simulation(placed: DeviceCircuit, angles: int) -> Simulation:
     table = AngleTable(np.zeros(angles), np.ones(angles), np.zeros(angles, int), np.arange(1, angles + 1))
     noisy = noisy_circuit(placed, table)
     stage = Circuit(None, np.zeros(1, int), [noisy._replace(values=np.eye(len(noisy.confusion)))])
-    return Simulation([stage], angles, np.ones(1, np.float32))
+    return Simulation([stage], max(1, angles), np.ones(1, np.float32))
 
 
 class Runner:
@@ -63,7 +63,7 @@ class Runner:
     ) -> None:
         uses_threads_of("Qiskit")
         self._circuit, self._options, self._generator, self._hardware = circuit, options, generator, hardware
-        self.outputs = len(circuit.observables)
+        self.outputs = len(circuit.measured)
         self.placement = place(circuit, machine, options.name)[1]
         self.circuits = _device_circuits(circuit, machine, options.name, options.scale, options.mitigate)
         self._needs_calibration = (
@@ -87,7 +87,9 @@ class Runner:
     def jacobian(self, angles: np.ndarray, steps: Sequence[int]) -> np.ndarray:
         """[sample, step, output] by parameter shift, which is exact because each step is one Pauli rotation."""
         shifts = np.pi / 2 * np.eye(angles.shape[1])[list(steps)]
-        shifted = (angles[:, None, None] + np.stack([shifts, -shifts], 1)).reshape(-1, angles.shape[1])
+        shifted = (angles[:, None, None] + np.stack([shifts, -shifts], 1)).reshape(
+            2 * len(angles) * len(steps), angles.shape[1]
+        )
         values = self.expectations(shifted).reshape(len(angles), len(steps), 2, self.outputs)
         jacobian = np.zeros((*angles.shape, self.outputs))
         jacobian[:, list(steps)] = (values[:, :, 0] - values[:, :, 1]) / 2
@@ -139,7 +141,9 @@ class Runner:
         if self._options.simulator == "fused":
             simulation = _outcome_simulation(placed, angles.shape[1])
             with simulation.lock:
-                chances = np.clip(simulation.outputs(angles), 0, None, dtype=float)
+                chances = np.clip(
+                    simulation.outputs(angles if angles.size else np.zeros((len(angles), 1))), 0, None, dtype=float
+                )
             return chances / chances.sum(1, keepdims=True)
         if len(self._known) * (angles.shape[1] + placed.values.shape[1]) > _MAX_REMEMBERED_NUMBERS:
             self._known.clear()

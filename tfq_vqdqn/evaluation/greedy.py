@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tfq_vqdqn.envs.masks import Mask, best_allowed
 from tfq_vqdqn.evaluation.noise_report import MAX_REPORTED_STATES, NoiseReport
 from tfq_vqdqn.evaluation.play import Policy
 from tfq_vqdqn.learning.learner import Learner
@@ -32,8 +33,16 @@ def greedy_policy(learner: Learner, encoding: Encoding, device: "Device | None",
     def best(observation: Any) -> int:
         return predictor.best(encoding([observation])[0])
 
-    choose = remembering(best, encoding.layout) if predictor.repeatable else best
-    return Policy(lambda observations: list(map(choose, observations)))
+    def values(observation: Any) -> np.ndarray:
+        return predictor.outputs(encoding([observation]))[0]
+
+    plain = remembering(best, encoding.layout) if predictor.repeatable else best
+    q = remembering(values, encoding.layout) if predictor.repeatable else values
+
+    def choose(observation: Any, mask: Mask) -> int:
+        return plain(observation) if mask is None else best_allowed(q(observation), mask)
+
+    return Policy(lambda observations, masks: list(map(choose, observations, masks)))
 
 
 class _DevicePlayer:
@@ -44,56 +53,63 @@ class _DevicePlayer:
     ) -> None:
         self._learner, self._encoding, self._predictor, self._device = learner, encoding, predictor, device
         self._runners = [device.runner(layer.variational) for layer in circuit_layers(learner.model)]
-        self._visited: dict[bytes, np.ndarray] = {}
+        # By features and mask, for the first few.
+        self._visited: dict[tuple[bytes, bytes], tuple[np.ndarray, Mask]] = {}
         # On hardware, the outcome frequencies of each reading of a reported state, by measurement setting.
         self._measured: defaultdict[bytes, list[list[np.ndarray]]] = defaultdict(list)
         self._visits: Counter[bytes] = Counter()
-        self._ahead: defaultdict[bytes, list[int]] = defaultdict(list)
-        self._table: dict[bytes, int] = {}
-        self._choose: Callable[[np.ndarray], list[int]] = self._read
+        self._ahead: defaultdict[bytes, list[np.ndarray]] = defaultdict(list)
+        self._table: dict[bytes, np.ndarray] = {}
+        self._values: Callable[[np.ndarray], Any] = self._read
         if table:
-            self._choose = self._look_up
+            self._values = self._look_up
         elif device.simulated and encoding.layout.finite:
-            self._choose = self._read_ahead
+            self._values = self._read_ahead
 
-    def choose(self, observations: list[Any]) -> list[int]:
+    def choose(self, observations: list[Any], masks: list[Mask]) -> list[int]:
         rows = self._encoding.layout.rows(observations)
         states = self._encoding(rows)
-        for row, state in zip(rows, states, strict=True) if len(self._visited) < MAX_REPORTED_STATES else ():
-            if len(self._visited) < MAX_REPORTED_STATES:
-                self._visited.setdefault(state.tobytes(), row.copy())
-        return self._choose(states)
+        for row, state, mask in zip(rows, states, masks, strict=True):
+            if len(self._visited) == MAX_REPORTED_STATES:
+                break
+            self._visited.setdefault((state.tobytes(), b"" if mask is None else mask.tobytes()), (row.copy(), mask))
+        return list(map(best_allowed, self._values(states), masks))
 
     def report(self) -> NoiseReport:
-        encoding = self._encoding
-        listable = (self._device.simulated or self._table) and 0 < encoding.layout.state_count <= MAX_REPORTED_STATES
-        rows = encoding.all_rows() if listable else np.array(list(self._visited.values()))
+        """The masks of states that were not visited are unknown, so with masks those are left out."""
+        encoding, visited = self._encoding, {state for state, _ in self._visited}
+        rows, masks = np.array([row for row, _ in self._visited.values()]), [mask for _, mask in self._visited.values()]
+        all_read = (self._device.simulated or self._table) and all(mask is None for mask in masks)
+        if all_read and 0 < encoding.layout.state_count <= MAX_REPORTED_STATES:
+            rows, masks = encoding.all_rows(), [None] * len(encoding.all_rows())
         keys, measured = [state.tobytes() for state in encoding(rows)], None
         if not self._device.simulated:
             by_state = [[np.mean(setting, 0) for setting in zip(*self._measured[key], strict=True)] for key in keys]
             measured = [np.array(setting) for setting in zip(*by_state, strict=True)]
         return NoiseReport(
-            self._learner, encoding, self._device, rows, [key in self._visited for key in keys], measured
+            self._learner, encoding, self._device, rows, masks, [key in visited for key in keys], measured
         )
 
-    def _read(self, states: np.ndarray) -> list[int]:
-        actions = self._predictor.outputs(states).argmax(1).tolist()
-        for row, state in enumerate(() if self._device.simulated else states):
-            if (key := state.tobytes()) in self._visited or self._choose == self._look_up:
-                self._measured[key].append([setting[row] for setting in self._runners[-1].latest])
-        return list(actions)
+    def _read(self, states: np.ndarray) -> np.ndarray:
+        values = self._predictor.outputs(states)
+        if not self._device.simulated:
+            reported = {state for state, _ in self._visited}
+            for row, key in enumerate(state.tobytes() for state in states):
+                if key in reported or self._values == self._look_up:
+                    self._measured[key].append([setting[row] for setting in self._runners[-1].latest])
+        return values
 
-    def _read_ahead(self, states: np.ndarray) -> list[int]:
+    def _read_ahead(self, states: np.ndarray) -> list[np.ndarray]:
         """One call draws the shots of a state's next visits too, as many as it has had so far."""
-        actions = []
+        values = []
         for state in states:
             if not self._ahead[key := state.tobytes()]:
-                self._ahead[key] = self._read(np.tile(state, (1 + self._visits[key], 1)))
+                self._ahead[key] = list(self._read(np.tile(state, (1 + self._visits[key], 1))))
             self._visits[key] += 1
-            actions.append(self._ahead[key].pop())
-        return actions
+            values.append(self._ahead[key].pop())
+        return values
 
-    def _look_up(self, states: np.ndarray) -> list[int]:
+    def _look_up(self, states: np.ndarray) -> list[np.ndarray]:
         if not self._table:
             every = self._encoding(self._encoding.all_rows())
             self._table = dict(zip((state.tobytes() for state in every), self._read(every), strict=True))

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import ndtr
 
+from tfq_vqdqn.envs.masks import Mask, best_allowed
 from tfq_vqdqn.learning.learner import Learner
 from tfq_vqdqn.models.backend import keras, tf
 from tfq_vqdqn.models.circuit_layer import Executor, circuit_layers
@@ -46,7 +47,7 @@ class StateMargin:
 
 
 class NoiseReport:
-    """Covers every state if there are at most 64 and the device is simulated; else the first 64 visited.
+    """Covers the first 64 visited states; or all, if there are no more, none has a mask, and that costs no job.
 
     The states are worked out when first read. On hardware they rest on the counts that the evaluation `measured`.
     """
@@ -57,13 +58,17 @@ class NoiseReport:
         encoding: Encoding,
         device: "Device",
         rows: np.ndarray,
+        masks: Sequence[Mask],
         visited: list[bool],
         measured: Sequence[np.ndarray] | None,
     ) -> None:
         self.device, self._rows, self._visited, self._measured = device, rows, visited, measured
         self._learner, self._weights, self._features = learner, learner.get_weights(), encoding(rows)
         self._runners = [device.runner(layer.variational) for layer in circuit_layers(learner.model)]
-        self._ideal = learner.predictor(None).outputs(self._features)
+        self._masks, self._ideal = (
+            masks,
+            list(map(best_allowed, learner.predictor(None).outputs(self._features), masks)),
+        )
         self.placement = max((runner.placement for runner in self._runners), key=lambda placement: placement.depth)
 
     @cached_property
@@ -77,8 +82,8 @@ class NoiseReport:
                 network = copy_of(network, self._features.shape[1])
                 network.set_weights(self._weights)
             q, covariances = self._q_with_covariance(network)
-        columns = self._rows.tolist(), self._visited, self._ideal.argmax(1).tolist(), q, covariances
-        return [_margin(*state, self.device.shots) for state in zip(*columns, strict=True)]
+        states = zip(self._rows.tolist(), self._visited, self._masks, self._ideal, q, covariances, strict=True)
+        return [_margin(*state, self.device.shots) for state in states]
 
     @property
     def changed_share(self) -> float:
@@ -114,9 +119,15 @@ class NoiseReport:
 
 
 def _margin(
-    observation: list[float], visited: bool, ideal: int, q: np.ndarray, covariance: np.ndarray, shots: int | None
+    observation: list[float],
+    visited: bool,
+    mask: Mask,
+    ideal: int,
+    q: np.ndarray,
+    covariance: np.ndarray,
+    shots: int | None,
 ) -> StateMargin:
-    rivals = np.arange(len(q)) != ideal
+    rivals = (np.arange(len(q)) != ideal) & (True if mask is None else mask)
     if not rivals.any():
         return StateMargin(observation, visited, ideal, ideal, 0.0, 0.0, 1)
     gaps = (q[ideal] - q)[rivals].astype(float)
@@ -124,7 +135,7 @@ def _margin(
     spreads, nearest = np.sqrt(np.maximum(variances, 1e-24)), gaps.argmin()
     shot_noise = float(spreads[nearest]) / math.sqrt(shots) if shots else 0.0
     needed = shots_needed(gaps / spreads) if gaps[nearest] > 0 else None
-    return StateMargin(observation, visited, ideal, int(q.argmax()), float(gaps[nearest]), shot_noise, needed)
+    return StateMargin(observation, visited, ideal, best_allowed(q, mask), float(gaps[nearest]), shot_noise, needed)
 
 
 def shots_needed(ratios: np.ndarray) -> int:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from tfq_vqdqn.envs.masks import Mask, check_allows_any, mask_reader
 from tfq_vqdqn.envs.resets import episode_starter
 from tfq_vqdqn.envs.wrappers import checked_reward
 from tfq_vqdqn.intervals import mean_interval
@@ -17,12 +18,12 @@ if TYPE_CHECKING:
 
 
 class Policy(NamedTuple):
-    """`choose` maps observations, one from each episode under way, to actions counted from 0.
+    """`choose` maps observations, one from each episode under way, and their masks to actions counted from 0.
 
     `report` describes a device's effect afterwards.
     """
 
-    choose: Callable[[list[Any]], Sequence[int]]
+    choose: Callable[[list[Any], list[Mask]], Sequence[int]]
     report: "Callable[[], NoiseReport | None]" = lambda: None
 
 
@@ -62,27 +63,52 @@ class Evaluation:
         }
 
 
+class _Seat:
+    """One environment, and where its episode has got to."""
+
+    def __init__(self, env: gym.Env, first_seed: int, obeys_masks: bool) -> None:
+        self.step, self._start, self._read_mask = (
+            env.step,
+            episode_starter(env, first_seed),
+            mask_reader(env, obeys_masks),
+        )
+
+    def begin(self, number: int, rewards: list[float]) -> tuple[Any, Mask]:
+        self.rewards = rewards
+        return self.with_mask(*self._start(number))
+
+    def with_mask(self, observation: Any, info: Any) -> tuple[Any, Mask]:
+        if (mask := self._read_mask(observation, info)) is not None:
+            check_allows_any(mask)
+        return observation, mask
+
+
 def play(
-    envs: Sequence[gym.Env], policy: Policy, actions: range, episodes: int, first_seed: int, limit: int
+    envs: Sequence[gym.Env],
+    policy: Policy,
+    actions: range,
+    episodes: int,
+    first_seed: int,
+    limit: int,
+    obeys_masks: bool,
 ) -> Evaluation:
     """Each environment starts the next episode when its own ends. An episode depends on its number alone."""
-    starters = [episode_starter(env, first_seed) for env in envs]
+    seats = [_Seat(env, first_seed, obeys_masks) for env in envs]
     rewards: list[list[float]] = [[] for _ in range(episodes)]
     waiting, cut = iter(range(len(envs), episodes)), 0
-    playing = [
-        (env.step, start, rewards[number]) for number, (env, start) in enumerate(zip(envs, starters, strict=True))
-    ]
-    observations = [start(number)[0] for number, start in enumerate(starters)]
-    while playing:
-        choices = policy.choose(observations)
-        for seat in range(len(playing) - 1, -1, -1):
-            step, start, own = playing[seat]
-            observations[seat], reward, terminated, truncated, _ = step(actions[choices[seat]])
-            own.append(checked_reward(reward))
-            if terminated or truncated or len(own) >= limit:
-                cut += not (terminated or truncated)
-                if (number := next(waiting, None)) is None:
-                    del playing[seat], observations[seat]
-                else:
-                    playing[seat], observations[seat] = (step, start, rewards[number]), start(number)[0]
+    observations, masks = map(list, zip(*(seat.begin(k, rewards[k]) for k, seat in enumerate(seats)), strict=True))
+    while seats:
+        choices = policy.choose(observations, masks)
+        for k in range(len(seats) - 1, -1, -1):
+            seat = seats[k]
+            observation, reward, terminated, truncated, info = seat.step(actions[choices[k]])
+            seat.rewards.append(checked_reward(reward))
+            if not (terminated or truncated or len(seat.rewards) >= limit):
+                observations[k], masks[k] = seat.with_mask(observation, info)
+                continue
+            cut += not (terminated or truncated)
+            if (number := next(waiting, None)) is None:
+                del seats[k], observations[k], masks[k]
+            else:
+                observations[k], masks[k] = seat.begin(number, rewards[number])
     return Evaluation(list(map(math.fsum, rewards)), list(map(len, rewards)), cut, policy.report())

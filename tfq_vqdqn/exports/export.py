@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import sympy
 
 from tfq_vqdqn.circuits.qasm import input_names
 from tfq_vqdqn.exports.exportable import Exportable
@@ -20,6 +21,7 @@ MAX_STATES = 4096
 _FORMULA = (
     "Q[a] = bias[a] + scale[a] * sum over settings s, and their terms with action a, of coefficient * the mean "
     "over shots of files[s] of (-1) ** (the sum of c[b] for b in bits). In Qiskit's counts, c[0] is rightmost. "
+    "A coefficient that depends on the inputs is a formula, and each circuit then has `settings` with its values. "
     "In a hybrid, the layers in `before` turn the encoded observation into the circuit's inputs, and those in `after` "
     "turn Q as above into the model's outputs; each gives activation(x @ kernel + bias)."
 )
@@ -65,6 +67,8 @@ def export(
                 texts[stem + suffix] = model.quantum.to_qasm(features, version, setting)
         inputs = dict(zip(names, features.tolist(), strict=True))
         entries.append({"observation": row.tolist(), "files": [stem + suffix for suffix in suffixes], "inputs": inputs})
+        if circuit.readout_sums:
+            entries[-1]["settings"] = model.terms(features.tolist())
     programs = [f"program{suffix}" for suffix in suffixes] if version == 3 and not device else []
     texts |= {name: model.quantum.to_qasm(None, 3, setting) for setting, name in enumerate(programs)}
 
@@ -73,13 +77,7 @@ def export(
         "formula": _FORMULA,
         "qasm_version": version,
         **model.classical_parts(),
-        "settings": [
-            [
-                {"action": term.output, "coefficient": term.coefficient, "bits": list(term.paulis)}
-                for term in setting.terms
-            ]
-            for setting in circuit.settings
-        ],
+        "settings": model.terms(sympy.symbols(names)),
         "device": device and runner and {"name": device.name, **asdict(runner.placement)},
         "encoding": (encoding.with_scale(encoding.scale) if encoding.takes_scale else encoding).get_config(),
         "normalization": {key: value.tolist() for key, value in statistics.items() if key.startswith("observation")},

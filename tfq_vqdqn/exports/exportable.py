@@ -1,9 +1,12 @@
 """A model taken apart into its circuit and the classical layers around it."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfq_vqdqn.circuits.formula_text import formula_text
 from tfq_vqdqn.models.backend import keras, tf
 from tfq_vqdqn.models.circuit_layer import CircuitLayer, circuit_layers
 from tfq_vqdqn.models.qnetwork import ScaleAndBias
@@ -35,6 +38,29 @@ class Exportable(NamedTuple):
         for layer in self.before:
             features = layer(features)
         return np.asarray(features)
+
+    def terms(self, inputs: Sequence[Any]) -> list[list[dict[str, Any]]]:
+        """For each measurement setting, the terms of the observables. `inputs` are numbers or symbols."""
+        circuit = self.quantum.variational
+        sums = circuit.readout_sums or [[(1.0, output)] for output in range(len(circuit.measured))]
+        uses: defaultdict[int | None, list[tuple[int, Any]]] = defaultdict(list)
+        for action, parts in enumerate(sums):
+            for factor, measured in parts:
+                uses[measured].append((action, self.quantum.with_weights(factor, inputs)))
+
+        def entries(measured: int | None, coefficient: float, bits: list[int]) -> list[dict[str, Any]]:
+            products = ((action, coefficient * factor) for action, factor in uses[measured])
+            return [
+                {"action": action, "coefficient": formula_text(k) if k.free_symbols else float(k), "bits": bits}
+                for action, k in products
+            ]
+
+        settings = [
+            [entry for term in setting.terms for entry in entries(term.output, term.coefficient, list(term.paulis))]
+            for setting in circuit.settings
+        ]
+        settings[0] += entries(None, 1.0, [])
+        return settings
 
     def classical_parts(self) -> dict[str, Any]:
         readouts = len(self.quantum.variational.observables)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from tfq_vqdqn.envs.masks import Mask, best_allowed
 from tfq_vqdqn.learning import dqn_kernels as kernels
 from tfq_vqdqn.learning.flat_optimizer import step
 from tfq_vqdqn.learning.mirror import Mirror
@@ -33,9 +34,11 @@ class KernelUpdate:
         self._workers = [kernels.Worker(network, self._target, double, delta) for network in self._simulation.networks]
         self._network, self._update = self._simulation.network, None
 
-    def best_action(self, state: np.ndarray) -> int:
+    def best_action(self, state: np.ndarray, mask: Mask) -> int:
         if not self._mirror.holding:
             self._mirror.take_over()
+        if mask is not None:
+            return best_allowed(self._simulation.outputs(state[None])[0], mask)
         return self._simulation.best_output(self._network, state)
 
     def update(self, memory: ReplayMemory, upcoming: np.ndarray | None) -> float:
@@ -81,7 +84,7 @@ class KernelUpdate:
         self.seed_shots(int(state))
 
     def _begin(self, memory: ReplayMemory) -> None:
-        if memory.width != self._network.width or memory.action_count > self._network.outputs:
+        if memory.width != self._network.width or memory.action_count != self._network.outputs:
             raise ValueError("the replay memory does not fit the model")
         self._mirror.take_over()
         self._mirror.trained = True

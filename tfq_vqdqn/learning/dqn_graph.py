@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfq_vqdqn.envs.masks import Mask, best_allowed
 from tfq_vqdqn.learning.learner import Learner, guarded
 from tfq_vqdqn.learning.replay import ReplayMemory
 from tfq_vqdqn.models.backend import keras, tf
@@ -17,11 +18,11 @@ from tfq_vqdqn.models.model_inputs import call_on_features, copy_of
 _MAX_KNOWN_TARGETS = 4096
 
 
-def td_goals(rewards: tf.Tensor, discounts: tf.Tensor, next_q: tf.Tensor, choosing_q: tf.Tensor | None) -> tf.Tensor:
-    """r + γ Q(s′, a′), where a′ is best by `choosing_q` (double DQN) or else by `next_q` itself."""
-    if choosing_q is None:
-        return rewards + discounts * tf.reduce_max(next_q, 1)
-    return rewards + discounts * _entries(next_q, tf.argmax(choosing_q, 1))
+def td_goals(
+    rewards: tf.Tensor, discounts: tf.Tensor, next_q: tf.Tensor, choosing_q: tf.Tensor, blocked: tf.Tensor
+) -> tf.Tensor:
+    """r + γ Q(s′, a′), where a′ is the best allowed action by `choosing_q`: `next_q` itself, but in double DQN."""
+    return rewards + discounts * _entries(next_q, tf.argmax(tf.where(blocked > 0, -np.inf, choosing_q), 1))
 
 
 def td_loss(loss: Any, goals: tf.Tensor, q: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
@@ -38,9 +39,10 @@ class GraphUpdate:
     def __init__(self, learner: Learner, actions: int, double: bool) -> None:
         self._learner, self._actions, self._double = learner, actions, double
         self._loss, self._features = learner.check_ready().loss, tf.TensorSpec([None, learner.width])
+        self._blocked = tf.TensorSpec([None, actions], tf.uint8)
 
-    def best_action(self, state: np.ndarray) -> int:
-        return int(self._predict(state[None])[0].argmax())
+    def best_action(self, state: np.ndarray, mask: Mask) -> int:
+        return best_allowed(self._predict(state[None])[0][0], mask)
 
     def update(self, memory: ReplayMemory, upcoming: np.ndarray | None) -> float:
         """Trains on the memory's current batch and returns the loss. If that is not finite, changes nothing.
@@ -102,13 +104,19 @@ class GraphUpdate:
     def _train(self) -> Graph:
         learner, target = self._learner, self._target
 
-        def train(states: Any, actions: Any, rewards: Any, discounts: Any, next_states: Any) -> list[tf.Tensor]:
+        def train(
+            states: Any, actions: Any, rewards: Any, discounts: Any, next_states: Any, blocked: Any
+        ) -> list[tf.Tensor]:
             next_q = call_on_features(target, next_states)
-            goals = td_goals(rewards, discounts, next_q, learner.outputs(next_states) if self._double else None)
+            goals = td_goals(
+                rewards, discounts, next_q, learner.outputs(next_states) if self._double else next_q, blocked
+            )
             return [learner.minimise(lambda: td_loss(self._loss, goals, learner.outputs(states, True), actions))]
 
         numbers = tf.TensorSpec([None])
-        return learner.graph(train, [self._features, tf.TensorSpec([None], tf.int64), numbers, numbers, self._features])
+        return learner.graph(
+            train, [self._features, tf.TensorSpec([None], tf.int64), numbers, numbers, self._features, self._blocked]
+        )
 
 
 class _Batch(NamedTuple):
@@ -119,6 +127,7 @@ class _Batch(NamedTuple):
     actions: Any
     rewards: Any
     discounts: Any
+    blocked: Any
     next_states: Any  # for double DQN
     next_rows: Any
     known_next_q: Any  # the target's values where they are known, and else 0
@@ -141,15 +150,15 @@ class ThriftyUpdate(GraphUpdate):
         # A built-in network gives equal states equal values.
         self._repeatable = isinstance(learner.model, EncodedModel) and not self._sampled
         self._known_targets: dict[bytes, np.ndarray] = {}
-        self._foreseen: tuple[np.ndarray | None, int] = None, 0
+        self._foreseen: tuple[np.ndarray | None, Any] = None, 0
 
-    def best_action(self, state: np.ndarray) -> int:
-        (foreseen, action), self._foreseen = self._foreseen, (None, 0)
-        return action if state is foreseen else super().best_action(state)
+    def best_action(self, state: np.ndarray, mask: Mask) -> int:
+        (foreseen, q), self._foreseen = self._foreseen, (None, 0)
+        return best_allowed(q, mask) if state is foreseen else super().best_action(state, mask)
 
     def update(self, memory: ReplayMemory, upcoming: np.ndarray | None) -> float:
         upcoming = None if self._sampled else upcoming  # a foreseen action is sometimes dropped, and shots cost
-        states, actions, rewards, discounts, next_states = memory.transitions()
+        states, actions, rewards, discounts, next_states, blocked = memory.transitions()
         if not self._repeatable or len(self._known_targets) > _MAX_KNOWN_TARGETS:
             self._known_targets.clear()
         next_keys, known = self._keys(next_states), np.zeros((len(states), self._actions), np.float32)
@@ -167,6 +176,7 @@ class ThriftyUpdate(GraphUpdate):
             actions=actions,
             rewards=rewards,
             discounts=discounts,
+            blocked=blocked,
             next_states=next_states[to_choose],
             next_rows=next_rows,
             known_next_q=known,
@@ -177,7 +187,7 @@ class ThriftyUpdate(GraphUpdate):
         loss, *values = guarded(self._train, *batch)
         if values:
             self._known_targets.update(zip(unknown, values[0], strict=True))
-            self._foreseen = (None, 0) if upcoming is None else (upcoming, int(values[1].argmax()))
+            self._foreseen = (None, 0) if upcoming is None else (upcoming, values[1][0])
         return float(loss)
 
     def refresh_target(self, tau: float) -> None:
@@ -206,10 +216,10 @@ class ThriftyUpdate(GraphUpdate):
             batch = _Batch(*tensors)
             fresh = q_if_any(target, batch.unknown_states)
             next_q = batch.known_next_q + tf.gather(tf.pad(fresh, [[1, 0], [0, 0]]), batch.unknown_rows)
-            choosing_q = None
+            choosing_q = next_q
             if self._double:
                 choosing_q = tf.gather(learner.outputs(_after(next_q, batch.next_states)), batch.next_rows)
-            goals = td_goals(batch.rewards, batch.discounts, next_q, choosing_q)
+            goals = td_goals(batch.rewards, batch.discounts, next_q, choosing_q, batch.blocked)
 
             def loss() -> tf.Tensor:
                 q = tf.gather(learner.outputs(_after(goals, batch.states), training=True), batch.state_rows)
@@ -219,7 +229,9 @@ class ThriftyUpdate(GraphUpdate):
 
         features, rows, numbers = self._features, tf.TensorSpec([None], tf.int64), tf.TensorSpec([None])
         q = tf.TensorSpec([None, self._actions])
-        signature = _Batch(features, rows, rows, numbers, numbers, features, rows, q, features, rows, features)
+        signature = _Batch(
+            features, rows, rows, numbers, numbers, self._blocked, features, rows, q, features, rows, features
+        )
         return learner.graph(train, signature)
 
 

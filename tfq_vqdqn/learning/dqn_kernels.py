@@ -25,10 +25,10 @@ class Worker(Struct):
 
 
 @inline_kernel
-def _best(q: Pointer, actions: int, lane: int) -> int:
-    best, top = 0, floats(q)[lane]
-    for action in range(1, actions):
-        value = floats(q)[action * LANES + lane]
+def _best(q: Pointer, lane: int, blocked: Pointer, actions: int) -> int:
+    best, top = 0, np.float32(-np.inf)
+    for action in range(actions):
+        value = np.float32(-np.inf) if blocked[action] else floats(q)[action * LANES + lane]
         best, top = (action if value > top else best), max(value, top)
     return best
 
@@ -47,9 +47,11 @@ def _block_gradient(worker: Worker, memory: ReplayMemory, rows: Pointer, count: 
         forward(network, network.weights, count)
     for lane in range(count):
         row = rows[lane]
-        value = floats(worker.target_q)[_best(q, network.outputs, lane) * LANES + lane]
+        best = _best(q, lane, advance(memory.blocked, row * network.outputs), network.outputs)
+        value = floats(worker.target_q)[best * LANES + lane]
         floats(worker.goals)[lane] = memory.rewards[row] + memory.discounts[row] * value
-        load_input(network, lane, memory.states, row * network.width)
+    for lane in range(LANES):  # a spare lane repeats a sample: on what it held, a formula might not be finite
+        load_input(network, lane, memory.states, rows[min(lane, count - 1)] * network.width)
     forward(network, network.weights, count)
 
     slopes, loss = cleared_slopes(network), 0.0

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from tfq_vqdqn.envs.masks import Mask
 from tfq_vqdqn.simulator.native import Struct, entry_kernel, specialised
 from tfq_vqdqn.simulator.randomness import uniform
 
 MAX_BYTES = 8 * 2**30
-_COLUMNS = ("states", "actions", "rewards", "discounts", "next_states")
+_COLUMNS = ("states", "actions", "rewards", "discounts", "next_states", "blocked")
 
 
 @entry_kernel
@@ -42,10 +43,11 @@ class ReplayMemory(Struct):
     """The latest transitions, as encoded features. `batch` holds the row numbers of the latest draw.
 
     The target of a row is reward + discount * (the next state's value); the discount is 0 at a terminal state.
+    `blocked` marks the actions that the next state does not allow.
     """
 
     def __init__(self, capacity: int, width: int, action_count: int, batch_size: int, seed: int) -> None:
-        needed = capacity * (8 * width + 17)
+        needed = capacity * (8 * width + action_count + 17)
         if needed > MAX_BYTES:
             raise ValueError(f"memory={capacity} needs {needed / 2**30:.0f} GiB; the limit is {MAX_BYTES >> 30} GiB")
         super().__init__(
@@ -57,17 +59,23 @@ class ReplayMemory(Struct):
             rewards=np.zeros(capacity, np.float32),
             discounts=np.zeros(capacity, np.float32),
             next_states=np.zeros((capacity, width), np.float32),
+            blocked=np.zeros((capacity, action_count), np.uint8),
             batch=np.zeros(batch_size, np.int64),
             taken=np.zeros(capacity, np.uint8),
             random=np.array([seed], np.uint64),
         )
         self.capacity = capacity
         self.added = 0
+        self._has_masks = False
 
     def __len__(self) -> int:
         return min(self.added, self.capacity)
 
-    def add(self, state: np.ndarray, action: int, reward: float, discount: float, next_state: np.ndarray) -> None:
+    def add(
+        self, state: np.ndarray, action: int, reward: float, discount: float, next_state: np.ndarray, mask: Mask = None
+    ) -> None:
+        if mask is not None or self._has_masks:
+            self.blocked[self.added % self.capacity], self._has_masks = 0 if mask is None else ~mask, True
         self._store(self, self.added % self.capacity, state, action, reward, discount, next_state)
         self.added += 1
 
@@ -76,7 +84,7 @@ class ReplayMemory(Struct):
         self._draw(self, self.added if self.added < self.capacity else self.capacity)
 
     def transitions(self) -> list[np.ndarray]:
-        """The current batch: states, actions, rewards, discounts and next states."""
+        """The current batch: states, actions, rewards, discounts, next states and their blocked actions."""
         return [getattr(self, name).take(self.batch, 0) for name in _COLUMNS]
 
     def features(self) -> tuple[np.ndarray, np.ndarray]:
@@ -92,7 +100,7 @@ class ReplayMemory(Struct):
         return specialised(_draw, self, 0)
 
     def get_state(self) -> dict[str, np.ndarray]:
-        columns = {name: getattr(self, name)[: len(self)] for name in _COLUMNS}
+        columns = {name: getattr(self, name)[: len(self)] for name in _COLUMNS if name != "blocked" or self._has_masks}
         return {**columns, "random": self.random, "added": np.array(self.added)}
 
     def set_state(self, state: dict[str, np.ndarray]) -> None:
@@ -100,7 +108,8 @@ class ReplayMemory(Struct):
         if ((state["actions"] < 0) | (state["actions"] >= self.action_count)).any():  # kernels index by them
             raise ValueError("the replay memory holds impossible actions")
         self.added, self.random[:] = max(0, int(state["added"])), state["random"]
-        for name in _COLUMNS:
+        self._has_masks = "blocked" in state
+        for name in state.keys() & _COLUMNS:
             stored, column = state.pop(name), getattr(self, name)
             if (stored.shape, stored.dtype) == (column.shape, column.dtype) and stored.flags.carray:
                 self.update(**{name: stored})
@@ -113,5 +122,5 @@ class ReplayMemory(Struct):
         rows = np.arange(self.added - min(len(self), capacity), self.added) % self.capacity
         for name in _COLUMNS:
             getattr(other, name)[: len(rows)] = getattr(self, name)[rows]
-        other.added = len(rows)
+        other.added, other._has_masks = len(rows), self._has_masks
         return other

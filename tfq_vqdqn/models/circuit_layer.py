@@ -7,11 +7,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cirq
 import numpy as np
+import sympy
 
-from tfq_vqdqn.circuits.qasm import input_names, number, write_qasm
+from tfq_vqdqn.circuits.formula_text import formula_text, number
+from tfq_vqdqn.circuits.qasm import input_names, write_qasm
 from tfq_vqdqn.circuits.variational import VariationalCircuit
 from tfq_vqdqn.engines import Engine, check_engine, default_engine
 from tfq_vqdqn.models.backend import keras, register, tf
+from tfq_vqdqn.models.formulas import evaluate
 from tfq_vqdqn.models.keras_internals import all_layers
 from tfq_vqdqn.models.on_device import device_values
 from tfq_vqdqn.models.on_kernels import circuit_stage, kernel_values
@@ -64,8 +67,10 @@ class CircuitLayer(keras.layers.Layer):
         model = keras.Sequential([keras.layers.Dense(1), layer, keras.layers.Dense(2)])
 
     Args:
-        circuit: A Cirq circuit. Every symbol that is not an input is a trainable angle, in natural order.
-        observables: One for each output: Cirq Pauli strings or sums, or text such as "Z0 Z1".
+        circuit: A Cirq circuit. Angles may be sympy expressions, and every symbol that is not an input is a
+            weight, in natural order.
+        observables: One for each output: Cirq Pauli strings or sums, text such as "Z0 Z1" or "w * Z0 + 1", or
+            a list of (coefficient, observable) pairs. Coefficients may be expressions too.
         inputs: The symbols that take features: a list in the features' order, or {symbol: feature number}.
             With none, the layer takes one bit for each qubit, in the paper's basis encoding: b turns it by πb,
             also between 0 and 1, so that layers before it can learn.
@@ -129,14 +134,18 @@ class CircuitLayer(keras.layers.Layer):
         """`whole_bits` promises that, under basis encoding, every feature is 0 or 1."""
         executor, circuit, features = _executor.get(), self.variational, tf.cast(features, tf.float32)
         engine, device = executor.engine or self.engine or default_engine(), executor.device or self.device
+        if engine == "fused" and not executor.stand_in:
+            return tf.cast(kernel_values(circuit, self.flat_weights(), features, device), self.compute_dtype)
         if executor.stand_in:
             values = executor.stand_in(self.step_angles(features))
-        elif engine == "fused":
-            values = kernel_values(circuit, self.flat_weights(), features, device)
         elif device:
             values = device_values(circuit, self.step_angles(features), device, executor.input_slopes)
         else:
-            values = tf.ensure_shape(tfq_values(self, features, whole_bits), self.compute_output_shape(features.shape))
+            values = tf.ensure_shape(tfq_values(self, features, whole_bits), [features.shape[0], len(circuit.measured)])
+        if circuit.output_formulas:
+            values = evaluate(
+                circuit.output_formulas, self.flat_weights(), tf.concat([_after_one(features), values], 1)
+            )
         return tf.cast(values, self.compute_dtype)
 
     def compute_output_shape(self, input_shape: Any) -> tf.TensorShape:
@@ -154,8 +163,20 @@ class CircuitLayer(keras.layers.Layer):
 
     def products(self, features: tf.Tensor, weight: Any, feature: Any) -> tf.Tensor:
         """For each sample, these entries of the weights times those of the features, numbered as in `AngleTable`."""
-        padded = tf.pad(features, [[0, 0], [1, 0]], constant_values=1)
-        return tf.gather(self.flat_weights()[None], weight, axis=1) * tf.gather(padded, feature, axis=1)
+        weights, padded, formulas = self.flat_weights(), _after_one(features), self.variational.angle_formulas
+        if formulas.results:
+            padded = tf.concat([padded, evaluate(formulas, weights, padded)], 1)
+        weight, feature = np.array([weight, feature], np.int32)
+        return tf.gather(weights[None], weight, axis=1) * tf.gather(padded, feature, axis=1)
+
+    def with_weights(self, expression: Any, inputs: Sequence[Any]) -> Any:
+        """A symbol's name or an expression, with the weights' values in it, and `inputs` in place of the features."""
+        expression = sympy.Symbol(expression) if isinstance(expression, str) else sympy.S(expression)
+        weights, features = self.flat_weights().numpy().tolist(), [1, *inputs]
+        sources = ((symbol, *self.variational.sources[symbol.name]) for symbol in expression.free_symbols)
+        return expression.xreplace(
+            {s: (sympy.Float(weights[w]) if w else 1) * sympy.S(features[f]) for s, w, f in sources}
+        )
 
     def to_qasm(self, features: Any = None, version: int = 2, setting: int | None = None) -> str:
         """OpenQASM for one sample's features; or, in version 3, a program that takes them as inputs."""
@@ -169,9 +190,8 @@ class CircuitLayer(keras.layers.Layer):
         if version == 2:
             raise ValueError("OpenQASM 2 has no inputs: give an observation, or use version=3")
         names = input_names("x", circuit.feature_count)
-        table = circuit.angles.select(circuit.symbolic_steps)
-        factors = map(number, table.factor * self.flat_weights().numpy()[table.weight])
-        texts = [f"{k} * {names[x - 1]}" if x else k for k, x in zip(factors, table.feature, strict=True)]
+        angles, inputs = (circuit.steps[step].angle for step in circuit.symbolic_steps), sympy.symbols(names)
+        texts = [formula_text(angle.factor * self.with_weights(angle.symbol, inputs)) for angle in angles]
         return write_qasm(circuit, texts, setting or 0, version, names)
 
     def where_config(self) -> dict[str, Any]:
@@ -186,6 +206,10 @@ class CircuitLayer(keras.layers.Layer):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "CircuitLayer":
         return cls(**with_circuit_and_device(config))
+
+
+def _after_one(features: tf.Tensor) -> tf.Tensor:
+    return tf.pad(features, [[0, 0], [1, 0]], constant_values=1)
 
 
 def with_circuit_and_device(config: dict[str, Any]) -> dict[str, Any]:

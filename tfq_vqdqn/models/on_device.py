@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def shifted_steps(circuit: VariationalCircuit, input_slopes: bool) -> list[int]:
     """The symbolic steps whose angles need a gradient."""
-    return list(np.flatnonzero((circuit.angles.weight[circuit.symbolic_steps] > 0) | input_slopes))
+    return list(np.flatnonzero(circuit.trained_steps | input_slopes))
 
 
 def device_values(circuit: VariationalCircuit, angles: tf.Tensor, device: "Device", input_slopes: bool) -> tf.Tensor:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from tfq_vqdqn.observations.encoding import Rescale
-from tfq_vqdqn.settings import Count, NonNegative, Settings
+from tfq_vqdqn.settings import Count, NonNegative, Number, Settings
 
 
 class CircuitOptions(Settings):
@@ -21,7 +21,10 @@ class CircuitOptions(Settings):
         readouts: A Pauli sum for each action, such as "Z0 Z1 + 0.1 X2". By default, Z on qubit a for action a.
         bias: Whether to add a trainable bias to each Q-value.
         output_scale: Whether to multiply each by a trainable scale. On, but for the paper's two tasks.
-        input_scale: Whether each uploaded angle has a trainable scale. On under angle encoding.
+        input_scale: Whether each uploaded angle has a trainable scale. On under angle encoding. "inside" puts it
+            inside the arctan: arctan(w x), not w arctan(x).
+        reupload: Under angle encoding, whether every layer uploads the observation, and not only the first.
+        output_factor: Where the output scale starts; without one, a fixed factor in its place.
         rescale: Under angle encoding: "observed" centres and sizes each entry by the first observations, and takes
             the arctan; "bounds" maps its declared range onto ±π/2, through arctan if it has none; "arctan" uses
             that for all; "none" takes entries as angles.
@@ -38,7 +41,9 @@ class CircuitOptions(Settings):
     readouts: tuple[str, ...] | None = None
     bias: bool = True
     output_scale: bool | None = None
-    input_scale: bool | None = None
+    input_scale: bool | Literal["inside"] | None = None
+    reupload: bool = True
+    output_factor: Number = 1.0
     rescale: Rescale = "observed"
     init_spread: NonNegative | None = None
 

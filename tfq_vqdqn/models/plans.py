@@ -62,7 +62,7 @@ def _plan_hybrid(options: HybridOptions, encoding: Encoding, actions: int) -> Pl
     check_qubit_count(options.qubits)
     options = options.replace(readouts=options.readouts or [f"Z{qubit}" for qubit in range(options.qubits)])
     dense = (*options.before, options.qubits), (*options.after, actions)
-    return Plan(options, encoding, _layered(options, "angle", options.qubits), dense)
+    return Plan(options, encoding, _layered(options, "angle", options.qubits, readouts=options.readouts), dense)
 
 
 def _with_defaults(options: CircuitOptions, env: gym.Env) -> CircuitOptions:
@@ -109,15 +109,19 @@ def check_readout_count(readouts: int, env: gym.Env) -> None:
 def _plan_circuit(options: CircuitOptions, layout: Layout) -> Plan:
     assert options.encoding and options.qubits and options.rotations
     angle, basis = options.encoding == "angle", options.encoding == "basis"
-    encoding = Encoding(layout, options.encoding, options.rescale if angle else "none", options.qubits if basis else 0)
-    if options.input_scale and not angle:
-        raise ValueError(f"input_scale needs angle encoding, but the encoding is {options.encoding}")
+    rescale, bits = options.rescale if angle else "none", options.qubits if basis else 0
+    encoding = Encoding(layout, options.encoding, rescale, bits, linear=options.input_scale == "inside")
+    if (options.input_scale or not options.reupload) and not angle:
+        raise ValueError(f"input_scale and reupload need angle encoding, but the encoding is {options.encoding}")
     if options.encoding == "amplitude" and 2**options.qubits != encoding.width + 1:
         raise ValueError(f"amplitude encoding takes {bits_for(encoding.width + 1)} qubits, got {options.qubits}")
-    return Plan(options, encoding, _layered(options, options.encoding, encoding.width))
+    fixed = options.output_factor != 1 and not options.output_scale
+    readouts = tuple(f"{options.output_factor} * ({text})" if fixed else text for text in options.readouts or ())
+    shape = {"readouts": readouts, "reupload": options.reupload, "arctan": encoding.linear}
+    return Plan(options, encoding, _layered(options, options.encoding, encoding.width, **shape))
 
 
-def _layered(options: Any, encoding: str, features: int) -> VariationalCircuit:
+def _layered(options: Any, encoding: str, features: int, **shape: Any) -> VariationalCircuit:
     return layered_circuit(
         encoding=encoding,
         qubit_count=options.qubits,
@@ -126,6 +130,6 @@ def _layered(options: Any, encoding: str, features: int) -> VariationalCircuit:
         rotations=options.rotations.lower(),
         entanglement=options.entanglement,
         entangler=options.entangler,
-        input_scale=options.input_scale,
-        readouts=options.readouts,
+        input_scale=bool(options.input_scale),
+        **shape,
     )

@@ -58,6 +58,7 @@ class QNetwork(EncodedModel):
         seed: int | None = None,
         engine: Engine | None = None,
         device: "Device | None" = None,
+        output_factor: float = 1.0,
         name: str = "q_network",
         **options: Any,
     ) -> None:
@@ -69,6 +70,8 @@ class QNetwork(EncodedModel):
         )
         self.head = ScaleAndBias(len(circuit.observables), output_scale, bias)
         self.built = self.quantum.built = self.head.built = True
+        self.output_factor = output_factor
+        self._initialize_head()
 
     @classmethod
     def for_env(
@@ -87,9 +90,8 @@ class QNetwork(EncodedModel):
         plan = plan_model(CircuitOptions(**options), env)
         assert plan.circuit
         chosen = plan.options
-        return cls(
-            plan.encoding, plan.circuit, chosen.bias, chosen.output_scale, chosen.init_spread, seed, engine, device
-        )
+        settings = chosen.bias, chosen.output_scale, chosen.init_spread, seed, engine, device, chosen.output_factor
+        return cls(plan.encoding, plan.circuit, *settings)
 
     @classmethod
     def from_circuit(
@@ -139,8 +141,11 @@ class QNetwork(EncodedModel):
     def initialize(self, seed: int | None) -> None:
         super().initialize(seed)
         self.quantum.initialize(seed)
+        self._initialize_head()
+
+    def _initialize_head(self) -> None:
         for weight in self.head.weights:
-            weight.assign(np.full(weight.shape, float(weight is self.head.scale)))
+            weight.assign(np.full(weight.shape, self.output_factor * (weight is self.head.scale)))
 
     @property
     def chain(self) -> list[keras.layers.Layer]:

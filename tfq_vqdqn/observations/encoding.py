@@ -36,6 +36,7 @@ class Encoding:
             "none" leaves them as they are.
         bits: For "basis": the number of bits. Spare ones are leading zeros.
         centre, spread: For "observed": a number for each column. Until there are some, the declared bounds stand in.
+        linear: Leaves out the arctan, for a circuit that takes it itself.
     """
 
     layout: Layout
@@ -44,6 +45,7 @@ class Encoding:
     bits: int = 0
     centre: list[float] | None = None
     spread: list[float] | None = None
+    linear: bool = False
 
     def __post_init__(self) -> None:
         if self.rescale not in get_args(Rescale):
@@ -63,7 +65,11 @@ class Encoding:
 
     def get_config(self) -> dict[str, Any]:
         config = {"layout": self.layout.get_config(), "kind": self.kind, "rescale": self.rescale, "bits": self.bits}
-        return config | ({"centre": self.centre, "spread": self.spread} if self.centre else {})
+        return (
+            config
+            | ({"centre": self.centre, "spread": self.spread} if self.centre else {})
+            | ({"linear": True} if self.linear else {})
+        )
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Encoding":
@@ -99,8 +105,9 @@ class Encoding:
             if self.kind == "angle" or not self.layout.discrete[column]:
                 angles = features[..., places[column]]
                 # In float32 a right angle lies just past π/2, where the tangent changes sign.
-                offsets = np.tan(np.clip(angles.astype(float), -1.5707963, 1.5707963))
-                angles[...] = np.arctan(offsets * (old[1] / new[1]) + (old[0] - new[0]) / new[1])
+                offsets = angles if self.linear else np.tan(np.clip(angles.astype(float), -1.5707963, 1.5707963))
+                offsets = offsets * (old[1] / new[1]) + (old[0] - new[0]) / new[1]
+                angles[...] = _within(offsets, _LARGEST_FEATURE) if self.linear else np.arctan(offsets)
 
     def all_rows(self) -> np.ndarray:
         """Every observation of a finite space that this encoding can hold."""
@@ -146,13 +153,15 @@ class Encoding:
 
     def _rescaled(self, rows: np.ndarray) -> np.ndarray:
         if self.rescale == "none":
-            return np.maximum(np.minimum(rows, _LARGEST_FEATURE), -_LARGEST_FEATURE)
+            return _within(rows, _LARGEST_FEATURE)
         centre, factor, unbounded = self._scaling
         angles = (rows - centre) * factor
+        if self.linear:
+            return _within(angles, _LARGEST_FEATURE)
         if self.rescale != "bounds":
             return np.arctan(angles, out=angles)
         np.arctan(angles, out=angles, where=unbounded)
-        return np.maximum(np.minimum(angles, _WIDEST_ANGLE, out=angles), -_WIDEST_ANGLE, out=angles)
+        return _within(angles, _WIDEST_ANGLE)
 
     def _binary(self, rows: np.ndarray) -> np.ndarray:
         values = (rows - self.layout.bounds[0]).astype(np.int64)
@@ -172,6 +181,11 @@ class Encoding:
         offsets = rows - self.layout.bounds[0]
         sizes = enumerate(self.layout.sizes)
         return np.hstack([offsets[:, [i]] == np.arange(size) if size else plain[:, [i]] for i, size in sizes])
+
+
+def _within(values: np.ndarray, limit: float) -> np.ndarray:
+    """On one observation, far quicker than `np.clip`."""
+    return np.maximum(np.minimum(values, limit), -limit)
 
 
 @cache

@@ -143,8 +143,6 @@ def _describe(space: gym.Space, columns: list[_Column]) -> Any:
     elif isinstance(space, spaces.MultiBinary):
         low, high = np.zeros(space.shape), np.ones(space.shape)
     elif isinstance(space, spaces.Box):
-        if len(space.shape) > 2 or (len(space.shape) == 2 and space.high.max() == 255):
-            raise ValueError(f"observations of shape {space.shape} are images: reduce them to a few features")
         low, high = space.low, space.high
     else:
         raise ValueError(

@@ -10,6 +10,7 @@ from gymnasium.envs.toy_text.frozen_lake import FrozenLakeEnv
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from tfq_vqdqn.envs.masks import mask_reader
 from tfq_vqdqn.envs.normalisers import Normalisers
 from tfq_vqdqn.pictures.style import line_style, panels
 
@@ -43,7 +44,8 @@ def policy_picture(agent: "Agent", env: gym.Env) -> Figure:
     assert agent.layout
     if isinstance(env.unwrapped, FrozenLakeEnv) and agent.layout.state_count == np.size(env.unwrapped.desc):
         return _lake(agent, np.asarray(env.unwrapped.desc, str))
-    if 0 < agent.layout.state_count <= _MOST_LISTED_STATES:
+    masked = mask_reader(env, agent.options.masks)(*env.reset(seed=0)) is not None
+    if 0 < agent.layout.state_count <= _MOST_LISTED_STATES and not masked:
         return _table(agent, agent.all_rows())
     with Normalisers(env).frozen_at(agent.statistics):
         return _trajectory(agent, env)
@@ -82,13 +84,13 @@ def _table(agent: "Agent", rows: np.ndarray) -> Figure:
 
 def _trajectory(agent: "Agent", env: gym.Env) -> Figure:
     assert agent.layout
-    observations, actions, ended = [], [], True
+    observations, actions, ended, read_mask = [], [], True, mask_reader(env, agent.options.masks)
     for step in range(_SAMPLED_STEPS):
         if ended or step % 125 == 0:
-            observation, _ = env.reset(seed=step)
+            observation, info = env.reset(seed=step)
         observations.append(agent.layout.rows([observation])[0])
-        actions.append(agent.choose(observation))
-        observation, _, terminated, truncated, _ = env.step(actions[-1])
+        actions.append(agent.choose(observation, read_mask(observation, info)))
+        observation, _, terminated, truncated, info = env.step(actions[-1])
         ended = terminated or truncated
     rows, chosen = np.array(observations), pd.Series(actions)
     # The two entries whose means differ most between actions.

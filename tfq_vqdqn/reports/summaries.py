@@ -22,6 +22,7 @@ def tasks(results: Results) -> dict[str, list[str]]:
     groups: dict[str, list[str]] = {}
     for name, config in results.configs.items():
         options = [f"{key}={json.dumps(value, default=str)}" for key, value in config.env.options.items()]
+        options += [f"{wrapper.name}{wrapper.options or ''}" for wrapper in config.env.wrappers]
         groups.setdefault(
             ", ".join([config.env.id, *options, *filter(None, [results.libraries.get(name)])]), []
         ).append(name)

@@ -7,10 +7,10 @@ import gymnasium as gym
 
 from tfq_vqdqn.agents.agent import Agent
 from tfq_vqdqn.agents.kinds import KINDS
+from tfq_vqdqn.configs.custom_model import custom_model
 from tfq_vqdqn.configs.schema import Config
 from tfq_vqdqn.devices.options import DeviceOptions
 from tfq_vqdqn.models.backend import keras
-from tfq_vqdqn.models.encoded import EncodedModel
 from tfq_vqdqn.models.hybrid import Hybrid
 from tfq_vqdqn.models.mlp import MLP
 from tfq_vqdqn.models.qnetwork import QNetwork
@@ -35,6 +35,7 @@ def build_agent(config: Config, env: gym.Env, recycle: str | None = None) -> Age
     if not config.has_network:
         return agent_class(env, seed=config.seed, **dict(config.agent))
     key = recycle, config.env, config.model, config.classical_twin
+    recycle = None if config.model.kind == "custom" else recycle
     if recycle and getattr(_spare, "key", None) == key:
         network = _spare.network
         network.initialize(config.seed)
@@ -63,9 +64,14 @@ def run_device(options: DeviceOptions | None, seed: int) -> "Device | None":
     return Device.for_run(options, seed)
 
 
-def _build_network(config: Config, env: gym.Env) -> EncodedModel:
-    model = _MODELS[config.model.kind].for_env(env, seed=config.seed, **dict(config.model))
+def _build_network(config: Config, env: gym.Env) -> keras.Model:
+    options = config.model
+    if options.kind == "custom":
+        model = custom_model(options, env, config.seed)
+    else:
+        model = _MODELS[options.kind].for_env(env, seed=config.seed, **dict(options))
     if not config.classical_twin:
         return model
-    inputs = {"encoding": "basis" if config.model.encoding == "basis" else "onehot", "rescale": config.model.rescale}
+    bits = getattr(getattr(model, "encoding", None), "kind", None) == "basis"
+    inputs = {"encoding": "basis" if bits else "onehot", "rescale": getattr(options, "rescale", "observed")}
     return MLP.for_env(env, seed=config.seed, parameters=model.count_params(), activation="tanh", **inputs)

@@ -12,7 +12,6 @@ from typing import Any
 
 import tomli_w
 
-from tfq_vqdqn.configs.environments import check_imports_nothing
 from tfq_vqdqn.configs.schema import Config
 from tfq_vqdqn.configs.sources import load_config
 from tfq_vqdqn.engines import has_tfq
@@ -85,14 +84,6 @@ def is_finished(folder: Path) -> bool:
 def read_versions(folder: Path) -> dict[str, str]:
     """Those of the libraries with which the run was made."""
     return {name: number for name, number in read_json(folder / VERSIONS).items() if name not in ("format", "python")}
-
-
-def with_named_env(config: Config, env_id: str | None) -> Config:
-    """A stored config, with the environment that the user names in place of its own, which is never imported."""
-    if env_id is None:
-        check_imports_nothing(config.env)
-        return config
-    return config.replace(env=config.env.replace(id=env_id))
 
 
 def read_finished_config(folder: Path) -> Config:

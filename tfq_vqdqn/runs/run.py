@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tfq_vqdqn.configs.environments import check_imports_nothing, env_maker, make_env
+from tfq_vqdqn.configs.environments import env_maker, make_env
 from tfq_vqdqn.configs.schema import Config
-from tfq_vqdqn.configs.sources import env_name, load_config, normalised
+from tfq_vqdqn.configs.sources import bare_name, load_config, merge
+from tfq_vqdqn.configs.stored import with_named_code
 from tfq_vqdqn.files import MODEL_FILE, is_empty, locked, replacing, write_text
 from tfq_vqdqn.runs import folder
 from tfq_vqdqn.user_code import with_place
@@ -47,6 +48,7 @@ def train(
     overrides: Mapping[str, Any] | None = None,
     callbacks: Sequence[Any] = (),
     verbose: int = 1,
+    code: Sequence[Any] = (),
 ) -> Run:
     """Trains a preset, an environment id, a TOML file or the same content as a dict.
 
@@ -56,18 +58,30 @@ def train(
         out: A new or empty folder for the config, checkpoints, model, episodes and pictures.
         resume: Go on with the run in `out`, to the same end as if it had never stopped.
         overrides: Config keys to change, dotted or nested.
+        code: If `source` is a run folder's config, the code of yours that it needs, as "module:name" or callables.
     """
     given = {"seed": seed, "engine": engine, "train.episodes": episodes, "train.steps": steps}
-    config = load_source(source, overrides or {}, {key: value for key, value in given.items() if value is not None})
+    config = load_source(
+        source, code, overrides or {}, {key: value for key, value in given.items() if value is not None}
+    )
     return train_config(config, None if out is None else Path(out), resume, callbacks, verbose)
 
 
-def load_source(source: str | Path | Mapping[str, Any], *overrides: Mapping[str, Any]) -> Config:
-    """As `load_config`, but a run folder's config imports an environment only if `overrides` names it."""
+def load_source(source: str | Path | Mapping[str, Any], code: Sequence[Any], *overrides: Mapping[str, Any]) -> Config:
+    """As `load_config`, but a run folder's config uses only the code that `code` or `overrides` names."""
     config = load_config(source, *overrides)
-    if folder.is_stored_config(source) and not any("id" in normalised(layer).get("env", {}) for layer in overrides):
-        check_imports_nothing(config.env)
-    return config
+    if not folder.is_stored_config(source):
+        if code:
+            raise ValueError("--env and code= are for a stored run; any other source names its code itself")
+        return config
+    return with_named_code(config, [*code, *_code_named_in(overrides)], trains=True)
+
+
+def _code_named_in(overrides: Sequence[Mapping[str, Any]]) -> list[Any]:
+    tables = (merge({}, layer) for layer in overrides)
+    return [
+        t[key][name] for t in tables for key, name in (("env", "id"), ("model", "factory")) if name in t.get(key, {})
+    ]
 
 
 def train_config(
@@ -106,8 +120,11 @@ def _open_folder(out: Path, config: Config, resume: bool) -> None:
 
 
 def _identity(config: Config) -> tuple[str, int]:
-    """Whichever module the environment is now found in."""
-    return config.replace(env=config.env.replace(id=env_name(config.env.id))).fingerprint(), config.seed
+    """Whichever module the user's code is now found in."""
+    config = config.replace(env=config.env.replace(id=bare_name(config.env.id)))
+    if config.has_network and config.model.kind == "custom":
+        config = config.replace(model=config.model.replace(factory=bare_name(config.model.factory)))
+    return config.fingerprint(), config.seed
 
 
 def _run(config: Config, out: Path | None, callbacks: Sequence[Any], verbose: int) -> Run:

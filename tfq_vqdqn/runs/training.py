@@ -52,7 +52,7 @@ def train_and_test(
 
         final = agent.evaluate(played, config.test.episodes, device)
         on_devices = []
-        for options in config.test.device_grid() if config.quantum else []:
+        for options in config.test.device_grid() if agent.cost_of_reading(1).circuits else []:
             tested = agent.evaluate(make_env, config.test.episodes, run_device(options, config.seed)).to_dict()
             del tested["states"]
             on_devices.append(tested)
@@ -76,7 +76,7 @@ def train_and_test(
         "steps": agent.steps,
         "episodes": agent.episodes,
         "evaluation_steps": evaluation_steps,
-        "circuit_evaluations": agent.hardware_cost(evaluation_steps) if config.quantum else 0,
+        "circuit_evaluations": agent.hardware_cost(evaluation_steps),
         "fit_seconds": seconds,
         "devices": on_devices,
     }

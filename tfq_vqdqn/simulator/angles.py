@@ -1,19 +1,13 @@
 """Rotation angles from weights and features, and their gradients back to both."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfq_vqdqn.circuits.variational import AngleTable
-from tfq_vqdqn.simulator.lanes import Pointer, Vector, nearest_whole, vectors
+from tfq_vqdqn.simulator.functions import cosine_and_sine, doubled
+from tfq_vqdqn.simulator.lanes import Pointer, Vector, vectors
 from tfq_vqdqn.simulator.native import Struct, inline_kernel, kernel
-
-# π in two parts, so that subtracting a multiple of it loses no digits.
-_PI_HIGH = 3.140625
-_PI_LOW = math.pi - _PI_HIGH
-_SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(6))
-_COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in range(7))
 
 
 class Angles(Struct):
@@ -41,20 +35,13 @@ def evaluate_angles(angles: Angles, weights: Pointer, features: Pointer) -> None
     for k in range(angles.count):
         scale = angles.half_factor[k] * weights[angles.weight[k]]
         half = features[angles.feature[k]] * scale + angles.half_offset[k]
-        turns = nearest_whole(half * (1 / math.pi))
-        x = half - turns * _PI_HIGH - turns * _PI_LOW
-        x2 = x * x
-        x4 = x2 * x2
-        s, c = _SINE, _COSINE
-        angles.sine[k] = x * (s[0] + s[1] * x2 + x4 * (s[2] + s[3] * x2 + x4 * (s[4] + s[5] * x2)))
-        angles.cosine[k] = c[0] + c[1] * x2 + x4 * (c[2] + c[3] * x2 + x4 * (c[4] + c[5] * x2 + c[6] * x4))
+        angles.cosine[k], angles.sine[k] = cosine_and_sine(half)
 
 
 @inline_kernel
 def full_turn(angles: Angles, k: int) -> tuple[Vector, Vector]:
     """The cosine and sine of the whole angle."""
-    cosine, sine = angles.cosine[k], angles.sine[k]
-    return cosine * cosine - sine * sine, (cosine + cosine) * sine
+    return doubled(angles.cosine[k], angles.sine[k])
 
 
 @inline_kernel
@@ -68,15 +55,21 @@ def add_gradient(
 
 
 class Wiring(NamedTuple):
-    """Where a circuit's weights and features, numbered as in `AngleTable`, lie among those of a whole network."""
+    """Where a circuit's weights and features, numbered as in `AngleTable`, lie among those of a whole network.
+
+    `sloped` says which features need a slope.
+    """
 
     weights: np.ndarray
     features: np.ndarray
+    sloped: np.ndarray
     slopes_at: int
 
     def angles(self, table: AngleTable) -> Angles:
         placed = table._replace(weight=self.weights[table.weight.astype(int)])
-        return Angles(placed._replace(feature=self.features[table.feature.astype(int)]), self.slopes_at)
+        return Angles(
+            placed._replace(feature=self.features[table.feature.astype(int)]), self.slopes_at * bool(self.sloped.any())
+        )
 
     def needs_slope(self, weight: Any, feature: Any) -> Any:
-        return (weight > 0) | ((feature > 0) & bool(self.slopes_at))
+        return (weight > 0) | self.sloped[feature]

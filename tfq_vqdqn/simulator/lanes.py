@@ -22,7 +22,8 @@ Pointer = Any
 
 _CACHE_LINE = 64
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
-_VECTOR = ir.VectorType(_FLOAT, LANES)
+_VECTOR, _INTS = ir.VectorType(_FLOAT, LANES), ir.VectorType(_INT, LANES)
+_FRACTION_BITS, _EXPONENT_BIAS = 23, 127
 
 
 class VectorType(types.Type):
@@ -48,7 +49,7 @@ def vectors(count: int) -> np.ndarray:
 
 
 def _shuffle(builder: Any, value: Any, order: list[int]) -> Any:
-    return builder.shuffle_vector(value, value, ir.Constant(ir.VectorType(_INT, LANES), order))
+    return builder.shuffle_vector(value, value, ir.Constant(_INTS, order))
 
 
 def _as_vector(context: Any, builder: Any, value: Any, numba_type: Any) -> Any:
@@ -89,6 +90,63 @@ def _llvm_function(name: str, arity: int) -> Any:
 @intrinsic
 def nearest_whole(typing: Any, value: Any) -> Any:
     return vector_type(value), _llvm_function("rint", 1)
+
+
+@intrinsic
+def absolute(typing: Any, value: Any) -> Any:
+    return vector_type(value), _llvm_function("fabs", 1)
+
+
+@intrinsic
+def square_root(typing: Any, value: Any) -> Any:
+    return vector_type(value), _llvm_function("sqrt", 1)
+
+
+@intrinsic
+def with_sign(typing: Any, size: Any, sign: Any) -> Any:
+    return vector_type(size, sign), _llvm_function("copysign", 2)
+
+
+def _unless(comparison: str) -> Any:
+    """The value, or the limit where the comparison holds. A NaN stays."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        value, limit = (_as_vector(context, builder, *pair) for pair in zip(values, signature.args, strict=True))
+        return builder.select(builder.fcmp_ordered(comparison, value, limit), limit, value)
+
+    return generate
+
+
+@intrinsic
+def smaller(typing: Any, value: Any, limit: Any) -> Any:
+    return vector_type(value, limit), _unless(">")
+
+
+@intrinsic
+def larger(typing: Any, value: Any, limit: Any) -> Any:
+    return vector_type(value, limit), _unless("<")
+
+
+@intrinsic
+def power_of_two(typing: Any, exponent: Any) -> Any:
+    """For whole numbers from -126 to 127."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        biased = builder.add(builder.fptosi(values[0], _INTS), _INTS([_EXPONENT_BIAS] * LANES))
+        return builder.bitcast(builder.shl(biased, _INTS([_FRACTION_BITS] * LANES)), _VECTOR)
+
+    return vector_type(exponent), generate
+
+
+@intrinsic
+def binary_exponent(typing: Any, value: Any) -> Any:
+    """For a positive number, its logarithm to base 2, rounded down."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        biased = builder.ashr(builder.bitcast(values[0], _INTS), _INTS([_FRACTION_BITS] * LANES))
+        return builder.sitofp(builder.sub(biased, _INTS([_EXPONENT_BIAS] * LANES)), _VECTOR)
+
+    return vector_type(value), generate
 
 
 @intrinsic

@@ -11,13 +11,15 @@ import numpy as np
 from tfq_vqdqn.simulator.angles import Wiring
 from tfq_vqdqn.simulator.dense import ACTIVATIONS, dense_backward, dense_forward
 from tfq_vqdqn.simulator.density import DensityMatrix
+from tfq_vqdqn.simulator.formulas import OPERATION, Table, formulas_backward, formulas_forward
 from tfq_vqdqn.simulator.lanes import LANES, Pointer, advance, floats, lane_sum, splat, vectors
 from tfq_vqdqn.simulator.native import Struct, dispatch, fill, inline_kernel, kernel, record
 from tfq_vqdqn.simulator.program import NO_PROGRAM
 from tfq_vqdqn.simulator.stages import Circuit, Dense, Stage
 from tfq_vqdqn.simulator.statevector import StateVector, program_for
 
-_DENSE, _SCALE_AND_SHIFT, _CIRCUIT = range(3)
+_DENSE, _SCALE_AND_SHIFT, _CIRCUIT, _FORMULAS = range(4)
+# For formulas, `source` and `target` are the range of their operations.
 _STAGE = record("kind", "source", "inputs", "target", "units", "passes_back", "activation", "kernel_at", "bias_at")
 _circuit_forward, _circuit_backward = dispatch("forward"), dispatch("backward")
 
@@ -35,29 +37,31 @@ class Network(Struct):
         self, stages: Sequence[Stage], width: int, weights: np.ndarray, input_slopes: bool, batch: int = LANES
     ) -> None:
         rows: list[tuple[int, ...]] = []
-        source, inputs, size, quantum = 1, width, 1 + width, None
+        table, source, inputs, quantum = Table(1 + width), 1, width, None
         for stage in stages:
             passes_back = input_slopes or bool(rows)
             if isinstance(stage, Circuit):
-                units = len(stage.noisy[0].values if stage.noisy else stage.circuit.observables)  # type: ignore[union-attr]
-                kind, details = _CIRCUIT, (0, 0, 0)
-                quantum = stage, np.r_[0, source : source + inputs], passes_back
-            elif isinstance(stage, Dense):
+                wiring, source, inputs = _add_circuit(stage, source, inputs, passes_back, table, rows)
+                quantum = stage, wiring
+                continue
+            if isinstance(stage, Dense):
                 kind, units, details = _DENSE, stage.units, (ACTIVATIONS.index(stage.activation), *stage[2:])
             else:
                 kind, units, details = _SCALE_AND_SHIFT, inputs, (0, *stage)
-            rows.append((kind, source, inputs, size, units, passes_back, *details))
-            source, inputs, size = size, units, size + units
-        values = vectors(2 * size)
-        values["lanes"][0] = 1
+            rows.append((kind, source, inputs, target := table.take(units), units, passes_back, *details))
+            source, inputs = target, units
+        values = vectors(2 * table.size)
+        values["lanes"][list(table.constants)] = np.array(list(table.constants.values()))[:, None]
         super().__init__(
-            simulator=_simulator(quantum, size, batch),
+            simulator=_simulator(quantum, table.size, batch),
+            operations=np.array(table.operations, OPERATION),
+            derivatives=vectors(len(table.operations)),
             stages=np.array(rows, _STAGE),
             stage_count=len(rows),
             width=width,
             outputs=inputs,
             outputs_at=source,
-            slopes_at=size,
+            slopes_at=table.size,
             values=values,
             size=len(weights),
             weights=weights,
@@ -66,12 +70,32 @@ class Network(Struct):
         )
 
 
-def _simulator(quantum: tuple[Circuit, np.ndarray, bool] | None, slopes_at: int, batch: int) -> Struct:
+def _add_circuit(
+    stage: Circuit, source: int, inputs: int, passes_back: bool, table: Table, rows: list[tuple[int, ...]]
+) -> tuple[Wiring, int, int]:
+    """Adds the formulas of its angles, the circuit, and those of its outputs. Gives the outputs' place and count."""
+    circuit, weights = stage.circuit, stage.weights.tolist()
+    features, sloped = [0, *range(source, source + inputs)], [False, *[passes_back] * inputs]
+    first = len(table.operations)
+    derived, need_slopes = (
+        table.add_formulas(circuit.angle_formulas, weights, features, sloped) if circuit else ([], [])
+    )
+    rows.append((_FORMULAS, first, 0, len(table.operations), 0, 0, 0, 0, 0))
+    count = len(circuit.measured if circuit else stage.noisy[0].values)
+    rows.append((_CIRCUIT, source, inputs, target := table.take(count), count, passes_back, 0, 0, 0))
+    if circuit and circuit.output_formulas:
+        first, known = len(table.operations), [*features, *range(target, target + count)]
+        outputs, _ = table.add_formulas(circuit.output_formulas, weights, known, [*sloped, *[True] * count])
+        target, count = table.gather(outputs), len(outputs)
+        rows.append((_FORMULAS, first, 0, len(table.operations), 0, 0, 0, 0, 0))
+    return Wiring(stage.weights, np.array(features + derived), np.array(sloped + need_slopes), 0), target, count
+
+
+def _simulator(quantum: tuple[Circuit, Wiring] | None, slopes_at: int, batch: int) -> Struct:
     """A network with no circuit gets an idle one, and so shares its compiled kernels."""
     if quantum is None:
-        return StateVector(NO_PROGRAM, Wiring(np.zeros(1, int), np.zeros(1, int), 0))
-    stage, features, passes_back = quantum
-    wiring = Wiring(stage.weights, features, slopes_at * passes_back)
+        return StateVector(NO_PROGRAM, Wiring(np.zeros(1, int), np.zeros(1, int), np.zeros(1, bool), 0))
+    stage, wiring = quantum[0], quantum[1]._replace(slopes_at=slopes_at)
     if stage.noisy:
         return DensityMatrix(stage.noisy, stage.shots, wiring)
     assert stage.circuit
@@ -124,6 +148,8 @@ def forward(network: Network, weights: Pointer, samples: int) -> None:
             _circuit_forward(network.simulator, weights, network.values, samples, advance(network.values, stage.target))
         elif stage.kind == _DENSE:
             dense_forward(stage, weights, network.values)
+        elif stage.kind == _FORMULAS:
+            formulas_forward(network, stage.source, stage.target, weights)
         else:
             _scale_and_shift(stage, weights, network.values)
 
@@ -139,6 +165,8 @@ def backward(network: Network, samples: int) -> None:
             _circuit_backward(network.simulator, weights, values, samples, own, network.gradients)
         elif stage.kind == _DENSE:
             dense_backward(stage, weights, values, slopes, network.gradients)
+        elif stage.kind == _FORMULAS:
+            formulas_backward(network, stage.source, stage.target, slopes)
         else:
             _unscale(stage, weights, values, slopes, network.gradients)
 

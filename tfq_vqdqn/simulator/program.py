@@ -100,7 +100,7 @@ def lower(circuit: VariationalCircuit, tile_bits: int = TILE_BITS) -> Program:
     angles = circuit.angles.select([number for _, number in rotations])
     return Program(
         bits=len(whole),
-        outputs=len(circuit.observables),
+        outputs=len(circuit.measured),
         angles=angles,
         axes=np.array(["xyz".index(axis) for axis, _ in rotations], np.int64),
         gates=np.array(gates, GATE),

@@ -4,9 +4,9 @@ import json
 import re
 from pathlib import Path
 
+from tfq_vqdqn.configs.code_identity import short_digest
 from tfq_vqdqn.files import slug
 from tfq_vqdqn.runs import folder
-from tfq_vqdqn.studies.code_identity import short_digest
 from tfq_vqdqn.studies.plan import Plan, Variant
 
 

@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,11 +11,12 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from tfq_vqdqn.configs.code_identity import CodeIdentity
 from tfq_vqdqn.configs.environments import EnvMaker, env_maker
+from tfq_vqdqn.configs.references import as_reference, code_of
 from tfq_vqdqn.configs.schema import Config
 from tfq_vqdqn.configs.sources import Table, load_config, normalised, read_table
 from tfq_vqdqn.settings import Count, Settings, Whole
-from tfq_vqdqn.studies.code_identity import CodeIdentity
 from tfq_vqdqn.user_code import place_in_user_code
 
 MAX_VARIANTS = 1000
@@ -78,13 +80,15 @@ def plan_study(source: str | Path | Mapping[str, Any], overrides: Mapping[str, A
 
     from tfq_vqdqn.configs.checking import checked
 
-    variants, makers = [], {}
+    variants, identities = [], {}
     for name, config in configs.items():
-        complete = _naming(name, checked, config)
-        if (key := repr(config.env)) not in makers:
-            maker = env_maker(config.env)
-            makers[key] = maker, CodeIdentity(maker.source)
-        variants.append(Variant(name, complete, *makers[key]))
+        complete, maker = _naming(name, checked, config, len(configs) > 1), env_maker(config.env)
+        code = [maker.source, *maker.wrappers]
+        if config.has_network and config.model.kind == "custom":
+            code.append(code_of(config.model.factory, "model.factory"))
+        if (key := tuple(map(id, code))) not in identities:
+            identities[key] = code, CodeIdentity(*code)
+        variants.append(Variant(name, complete, maker, identities[key][1]))
     return Plan(
         str(base.get("description") or own_name), variants, range(keys.first_seed, keys.first_seed + keys.seeds)
     )
@@ -106,10 +110,12 @@ def _axes(table: Table, prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
         if isinstance(values, Mapping):
             yield from _axes(dict(values), f"{prefix}{key}.")
         elif isinstance(values, list | tuple | range) and values:
-            yield f"{prefix}{key}".lower(), list(values)
+            section, options, own = re.split(r"(?i)(\.options\.|$)", f"{prefix}{key}", maxsplit=1)
+            yield f"{section}{options}".lower() + own, list(values)
         else:
             raise ValueError(f"axes.{prefix}{key}: an axis is a list of values, got {values!r}")
 
 
 def _text(value: Any) -> str:
+    value = as_reference(value) if callable(value) else value
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str).replace('"', "")

@@ -102,10 +102,10 @@ def _write_manifest(out: Path, plan: Plan) -> dict[Path, Variant]:
 
 def _missing_jobs(homes: dict[Path, Variant], seeds: range) -> Iterator[tuple[Path, Job]]:
     for home, variant in homes.items():
-        maker = cloudpickle.dumps(variant.make_env)
+        work = cloudpickle.dumps((variant.config, variant.make_env))
         for seed in seeds:
             if not folder.is_finished(path := home / f"seed-{seed}"):
-                yield path, Job(variant.config.replace(seed=seed), maker, variant.code.digest, variant.code.modules)
+                yield path, Job(work, seed, variant.code.digest, variant.code.modules)
 
 
 def _store(path: Path, files: dict[str, bytes]) -> None:

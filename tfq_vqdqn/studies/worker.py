@@ -10,10 +10,9 @@ from typing import NamedTuple
 
 import cloudpickle
 
-from tfq_vqdqn.configs.schema import Config
+from tfq_vqdqn.configs.code_identity import find_source, read_source
 from tfq_vqdqn.files import MODEL_FILE
 from tfq_vqdqn.runs import folder
-from tfq_vqdqn.studies.code_identity import find_source, read_source
 from tfq_vqdqn.user_code import place_in_user_code
 
 FAILURE = "failure.json"
@@ -23,10 +22,10 @@ _loaded: dict[str, str] = {}
 
 
 class Job(NamedTuple):
-    """`make_env` comes from the submitting process, pickled so that it is imported only once `modules` are checked."""
+    """`work` is the config and the environment's maker, pickled, to import nothing until `modules` are checked."""
 
-    config: Config
-    make_env: bytes
+    work: bytes
+    seed: int
     code: str
     modules: dict[str, str]
 
@@ -36,10 +35,10 @@ def run_job(job: Job) -> dict[str, bytes]:
     from tfq_vqdqn.runs.building import build_agent
     from tfq_vqdqn.runs.training import train_and_test
 
-    config = job.config
     try:
         _use_same_source(job.modules)
-        make_env = cloudpickle.loads(job.make_env)
+        config, make_env = cloudpickle.loads(job.work)
+        config = config.replace(seed=job.seed)
         with make_env() as env, tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # each would come once for every seed
             agent = build_agent(config, env, recycle=job.code)
