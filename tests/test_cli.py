@@ -49,7 +49,7 @@ def test_train_evaluate_export_report(tmp_path):
         (["devices"], "valencia"),
         (["train", "frozen-lak"], "did you mean 'frozen-lake'"),
         (["train", "frozen-lake", "--set", "agent.gama=1"], "did you mean 'gamma'"),
-        (["train", "Pendulum-v1"], "continuous"),
+        (["train", "Pendulum-v1", "--set", "agent.kind=dqn"], "agent.kind=ppo"),
         (["evaluate", "."], "not a run folder"),
         (["study", "missing.toml", "--out", "study"], "no file"),
     ],

@@ -9,7 +9,10 @@ from tfq_vqdqn.configs.sources import load_config, parse_assignment, preset_name
 CLEAN = 'preset = "radio-3"\n[agent]\ngamma = 0.7\n[optimizer]\nkind = "adam"\n'
 
 
-@pytest.mark.parametrize("name", [*sorted(set(preset_names()) - {"default"}), "Taxi-v4", "cartpole-V1"])
+@pytest.mark.parametrize(
+    "name",
+    [*(name for name in preset_names() if not name.startswith("default")), "Pendulum-v1", "Taxi-v4", "cartpole-V1"],
+)
 def test_a_resolved_config_reads_back_the_same(name):
     config = checked(load_config(name))
     assert checked(load_config(tomllib.loads(tomli_w.dumps(config.to_table())))).fingerprint() == config.fingerprint()

@@ -170,9 +170,8 @@ def test_actions_may_outnumber_qubits():
 @pytest.mark.parametrize(
     ("env", "options", "cause"),
     [
-        (gym.make("Pendulum-v1"), {}, "continuous"),
+        (Scripted(actions=spaces.MultiBinary(2)), {}, "not supported"),
         (Scripted(spaces.Box(0, 255, (84, 84, 3), np.uint8)), {}, "image"),
-        (gym.make_vec("CartPole-v1", 2), {}, "vector"),
         (Scripted(spaces.Text(4)), {}, "not supported"),
         (gym.make("CartPole-v1"), {"encoding": "basis"}, "Box"),
         (Scripted(), {"layer": 2}, "did you mean 'layers'"),

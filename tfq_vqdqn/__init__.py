@@ -23,6 +23,8 @@ _HOMES = {
     "RMSprop": "models.rmsprop",
     "Device": "devices.device",
     "DQN": "agents.dqn",
+    "PPO": "agents.ppo",
+    "REINFORCE": "agents.reinforce",
     "QLearning": "agents.tabular",
     "SARSA": "agents.tabular",
     "MonteCarlo": "agents.tabular",

@@ -21,7 +21,8 @@ from tfq_vqdqn.evaluation.greedy import MAX_TABLE_STATES
 from tfq_vqdqn.evaluation.play import Evaluation, Policy, play
 from tfq_vqdqn.models.backend import keras
 from tfq_vqdqn.models.keras_internals import KerasModelFace
-from tfq_vqdqn.observations.layout import Layout, discrete_actions
+from tfq_vqdqn.observations.actions import Actions, actions_config, actions_from_config, discrete_actions, spaces_of
+from tfq_vqdqn.observations.layout import Layout
 from tfq_vqdqn.seeding import derive_seed, resolve_seed
 from tfq_vqdqn.settings import Count, Settings, Whole
 
@@ -60,8 +61,9 @@ class Agent(KerasModelFace, ABC):
         self.log: dict[str, list[Any]] = {column: [] for column in self.log_columns}
         self.notes: dict[str, Any] = {}
         self.layout: Layout | None = None
-        self.actions = range(0)
-        self.training_env: gym.Env | None = None
+        self.actions: Any = range(0)
+        self.training_env: Any = None
+        self._training_envs: list[Any] = []
         self._normalisers: Normalisers | None = None
         self._statistics: Statistics = {}
         self._env_was_borrowed = False
@@ -107,7 +109,7 @@ class Agent(KerasModelFace, ABC):
 
     def fit(
         self,
-        env: gym.Env,
+        env: Any,
         episodes: int | None = None,
         steps: int | None = None,
         callbacks: Sequence[keras.callbacks.Callback] | None = None,
@@ -118,28 +120,39 @@ class Agent(KerasModelFace, ABC):
         To callbacks an episode is an epoch and a step is a batch. The history has an entry for each episode
         of this call: return, length, loss (NaN before the first update), epsilon, steps (in total) and
         finished (0 if the budget or a callback cut the episode short).
+
+        `env` is an environment or a function that makes one. Policy-gradient agents, which log no epsilon, also take
+        a list of environments or a vector environment.
         """
         budget = _Counts(episodes=episodes, steps=steps)
         if episodes is None and steps is None:
             raise ValueError("say how long to train: fit(env, episodes=...) or fit(env, steps=...)")
         if self.training_env is not None:
             raise ValueError("this agent is already in a call of fit")
-        self.bind(env)
-        self.prepare_training()
-        normalisers = Normalisers(env)
-        normalisers.write(self._statistics)
-        self.training_env, self._normalisers, self.stop_training = env, normalisers or None, False
         last_episode = math.inf if budget.episodes is None else self.episodes + budget.episodes
         last_step = math.inf if budget.steps is None else self.steps + budget.steps
-        try:
-            listeners = CallbackList(self, callbacks or [], budget.episodes, budget.steps, verbose)
-            with self.training_call(budget.episodes, budget.steps), listeners:
-                self.gather(env, last_episode, last_step, listeners)
-                self.finish_training()
-        finally:
-            self.training_env, self._normalisers, self._statistics = None, None, normalisers.read()
-            self.release()
+        with ExitStack() as stack:
+            envs = self.training_envs(env, stack)
+            self.bind(envs[0])
+            self.prepare_training()
+            normalisers = Normalisers(envs[0])
+            normalisers.write(self._statistics)
+            self.training_env, self._training_envs, self._normalisers = env, envs, normalisers or None
+            self.stop_training = False
+            try:
+                listeners = CallbackList(self, callbacks or [], budget.episodes, budget.steps, verbose)
+                with self.training_call(budget.episodes, budget.steps), listeners:
+                    self.gather(envs, last_episode, last_step, listeners)
+                    self.finish_training()
+            finally:
+                self.training_env, self._training_envs = None, []
+                self._normalisers, self._statistics = None, normalisers.read()
+                self.release()
         return listeners.history
+
+    def trains_on(self, env: Any) -> bool:
+        """Whether `fit` is using this very environment, under whatever wrappers."""
+        return any(env.unwrapped is own.unwrapped for own in self._training_envs)
 
     def evaluate(
         self,
@@ -189,11 +202,15 @@ class Agent(KerasModelFace, ABC):
         envs: list[gym.Env] = []
         statistics = self.statistics
         for _ in range(wanted if callable(env) else 1):
-            self.bind(one := env() if callable(env) else env)
+            if not isinstance(one := env() if callable(env) else env, gym.Env):
+                raise ValueError(
+                    f"evaluation needs one gymnasium environment, or a function that makes one, got {one!r:.80}"
+                )
+            self.bind(one)
             if any(one.unwrapped is other.unwrapped for other in envs):
                 break  # the function hands out one environment again and again
             envs.append(one)
-            if self.training_env is not None and one.unwrapped is self.training_env.unwrapped:
+            if self.trains_on(one):
                 self._env_was_borrowed = True
             elif callable(env):
                 stack.callback(one.close)
@@ -219,11 +236,11 @@ class Agent(KerasModelFace, ABC):
             mask = observation.get(masks.KEY)
         values = self.predict([observation])[0]
         masks.check_allows_any(allowed := masks.as_mask(mask, len(values)))
-        return self.actions[masks.best_allowed(values, allowed)]
+        return self.actions[self.greedy_choice(values, allowed)]
 
     @abstractmethod
     def predict(self, observations: Any, device: "Device | None" = None) -> np.ndarray:
-        """Q-values for a list of observations, as an array (observations, actions)."""
+        """The model's outputs, as an array (observations, outputs): Q-values, or a policy's scores or means."""
 
     @abstractmethod
     def get_weights(self) -> list[np.ndarray]: ...
@@ -256,11 +273,11 @@ class Agent(KerasModelFace, ABC):
         """`max_episode_steps`, else the environment's own time limit, else 10,000."""
         return int(self.options.max_episode_steps or step_limit(env))
 
-    def bind(self, env: gym.Env) -> None:
+    def bind(self, env: Any) -> None:
         """Adopts the first environment's spaces, and checks that later ones match them."""
-        actions, layout = discrete_actions(env), Layout.of(env.observation_space)
+        actions, layout = self.actions_in(env), Layout.of(space := spaces_of(env)[0])
         if self.layout and (layout.parts, layout.sizes) != (self.layout.parts, self.layout.sizes):
-            raise ValueError(f"this agent was built for other observations than {env.observation_space}")
+            raise ValueError(f"this agent was built for other observations than {space}")
         if self.actions and len(actions) != len(self.actions):
             raise ValueError(f"this agent has {len(self.actions)} actions, but the environment has {len(actions)}")
         if not self.layout:
@@ -285,7 +302,7 @@ class Agent(KerasModelFace, ABC):
             "seed": self.seed,
             "steps": self.steps,
             "layout": self.layout and self.layout.get_config(),
-            "actions": [self.actions.start, self.actions.stop],
+            "actions": actions_config(self.actions),
             "notes": self.notes,
         }
         contents = archive.Contents(header, {})
@@ -296,7 +313,7 @@ class Agent(KerasModelFace, ABC):
 
     def set_state(self, contents: archive.Contents) -> None:
         header = contents.header
-        self.steps, self.notes, self.actions = header["steps"], header["notes"], range(*header["actions"])
+        self.steps, self.notes, self.actions = header["steps"], header["notes"], actions_from_config(header["actions"])
         self.layout = header["layout"] and Layout(**header["layout"])
         self.log = {name: column.tolist() for name, column in contents.named("log").items()}
         self.statistics = contents.named("statistics")
@@ -309,7 +326,7 @@ class Agent(KerasModelFace, ABC):
         """Builds whatever depends on the spaces."""
 
     @abstractmethod
-    def gather(self, env: gym.Env, last_episode: float, last_step: float, listeners: CallbackList) -> None:
+    def gather(self, envs: list[Any], last_episode: float, last_step: float, listeners: CallbackList) -> None:
         """Plays and learns until `episodes` or `steps` reaches its limit, or `stop_training` is set."""
 
     @abstractmethod
@@ -327,6 +344,17 @@ class Agent(KerasModelFace, ABC):
     def training_call(self, episodes: int | None, steps: int | None) -> AbstractContextManager[None]:
         """Open for the length of `fit`."""
         return nullcontext()
+
+    def actions_in(self, env: Any) -> Actions:
+        """Raises if this kind of agent cannot take them."""
+        return discrete_actions(env)
+
+    def training_envs(self, env: Any, stack: ExitStack) -> list[Any]:
+        """From what `fit` is given. `stack` closes those that are made here."""
+        return [stack.enter_context(env()) if callable(env) else env]
+
+    def greedy_choice(self, outputs: np.ndarray, mask: masks.Mask) -> Any:
+        return masks.best_allowed(outputs, mask)
 
     def take_options(self, options: Any) -> None:
         self._options = options

@@ -15,6 +15,10 @@ class Kind(NamedTuple):
     has_network: bool
 
     @property
+    def on_policy(self) -> bool:
+        return issubclass(self.options_class, options.PolicyOptions)
+
+    @property
     def agent_class(self) -> Any:
         return getattr(importlib.import_module(f"{__package__}.{self.home}"), self.class_name)
 
@@ -22,6 +26,8 @@ class Kind(NamedTuple):
 # The first is the default.
 KINDS = {
     "dqn": Kind(options.DQNOptions, "dqn", "DQN", has_network=True),
+    "ppo": Kind(options.PPOOptions, "ppo", "PPO", has_network=True),
+    "reinforce": Kind(options.REINFORCEOptions, "reinforce", "REINFORCE", has_network=True),
     "q-learning": Kind(options.QLearningOptions, "tabular", "QLearning", has_network=False),
     "sarsa": Kind(options.SARSAOptions, "tabular", "SARSA", has_network=False),
     "monte-carlo": Kind(options.MonteCarloOptions, "tabular", "MonteCarlo", has_network=False),

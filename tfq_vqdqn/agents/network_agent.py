@@ -30,14 +30,14 @@ class NetworkAgent(Agent):
             raise ValueError(f"expected a tf_keras model, such as vq.QNetwork.for_env(env), got {model!r:.80}")
         self._learner = Learner(model)
         self._observer: Observer | None = None
-        if isinstance(model, EncodedModel):
-            self.layout, self.actions = model.encoding.layout, range(model.action_count)
-            self.use_encoding(model.encoding, model.action_count)
+        if isinstance(actor := self._learner.actor, EncodedModel):
+            self.layout, self.actions = actor.encoding.layout, range(actor.action_count)
+            self.use_encoding(actor.encoding, actor.action_count)
 
     @property
     def network(self) -> keras.Model:
         self.release()
-        return self._learner.model
+        return self._learner.actor
 
     @property
     def optimizer(self) -> keras.optimizers.Optimizer | None:
@@ -76,7 +76,7 @@ class NetworkAgent(Agent):
         self._learner.set_weights(weights)
 
     def count_params(self) -> int:
-        return int(self._learner.model.count_params()) if self._learner.model.built else 0
+        return int(self._learner.actor.count_params()) if self._learner.actor.built else 0
 
     def all_rows(self) -> np.ndarray:
         return self.observer.encoding.all_rows()
@@ -97,15 +97,15 @@ class NetworkAgent(Agent):
         return self._observer
 
     def adopt(self, layout: Layout, actions: int) -> None:
-        encoding = encoding_for(self._learner.model, layout)
-        if (outputs := count_outputs(self._learner.model, encoding.width)) != actions:
+        encoding = encoding_for(self._learner.actor, layout)
+        if (outputs := count_outputs(self._learner.actor, encoding.width)) != actions:
             raise ValueError(f"the model has {outputs} outputs, but the environment has {actions} actions")
         self.use_encoding(encoding, actions)
         if self._learner.settings:
             self.use_settings(self._learner.settings)
 
     def use_encoding(self, encoding: Encoding, outputs: int) -> None:
-        self._observer, self._learner.width = Observer(self._learner.model, encoding), encoding.width
+        self._observer, self._learner.width = Observer(self._learner.actor, encoding), encoding.width
 
     @abstractmethod
     def use_settings(self, settings: CompileSettings) -> None:
@@ -136,7 +136,9 @@ class NetworkAgent(Agent):
             encoding = Encoding.from_config(header["encoding"])
             if self._observer and encoding.width != self._observer.encoding.width:
                 raise ValueError("its encoding does not fit its network")
-            self.use_encoding(encoding, len(self.actions) or count_outputs(model, encoding.width))
+            self.use_encoding(encoding, len(self.actions) or count_outputs(self._learner.actor, encoding.width))
+            if getattr(model, "critic", None) is not None:
+                count_outputs(model.critic, encoding.width)  # builds it
         super().set_state(contents)
         if "survey" in contents.arrays:
             self.observer.start_survey(contents.arrays["survey"])

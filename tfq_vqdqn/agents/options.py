@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from tfq_vqdqn.agents.exploration import Exploration, ExponentialEpsilon
-from tfq_vqdqn.settings import Count, Settings, Share, Whole
+from tfq_vqdqn.settings import Count, NonNegative, Number, Positive, Settings, Share, Whole
 
 Fraction = Annotated[Share, Field(gt=0)]
 
@@ -15,7 +15,6 @@ class AgentOptions(Settings):
 
     Attributes:
         gamma: The discount.
-        exploration: The schedule of ε.
         max_episode_steps: Where to cut an episode, in training and evaluation. The default is the
             environment's own time limit, or 10,000 if it has none.
         masks: Whether to obey the environment's action masks.
@@ -23,12 +22,17 @@ class AgentOptions(Settings):
 
     kind: str
     gamma: Share = 0.99
-    exploration: Exploration = ExponentialEpsilon()
     max_episode_steps: Count | None = None
     masks: bool = True
 
 
-class DQNOptions(AgentOptions):
+class ValueOptions(AgentOptions):
+    """Options of the agents that learn Q-values. `exploration` is the schedule of ε."""
+
+    exploration: Exploration = ExponentialEpsilon()
+
+
+class DQNOptions(ValueOptions):
     """The options of `DQN`.
 
     Attributes:
@@ -63,15 +67,69 @@ class DQNOptions(AgentOptions):
         return self
 
 
-class QLearningOptions(AgentOptions):
+class QLearningOptions(ValueOptions):
     kind: Literal["q-learning"] = "q-learning"
     learning_rate: Fraction = 0.5
 
 
-class SARSAOptions(AgentOptions):
+class SARSAOptions(ValueOptions):
     kind: Literal["sarsa"] = "sarsa"
     learning_rate: Fraction = 0.1
 
 
-class MonteCarloOptions(AgentOptions):
+class MonteCarloOptions(ValueOptions):
     kind: Literal["monte-carlo"] = "monte-carlo"
+
+
+class PolicyOptions(AgentOptions):
+    """Options of the policy-gradient agents. Defaults are those of Stable-Baselines3 where it has the option.
+
+    Attributes:
+        environments: How many to play at once, where `fit` is given a function that makes them.
+        critic: A tanh "network" of the widths `critic_hidden`, or a "circuit" of the actor's shape.
+        value_weight: The weight of the critic's squared error in the loss.
+        entropy: The weight of the entropy bonus.
+        standardise: Whether to standardise the advantages of each batch.
+        inverse_temperature: Multiplies the outputs before the softmax.
+        log_std: For a Box: where the logarithm of the Gaussian's spread starts. 0 is half of the actions' range.
+    """
+
+    environments: Annotated[Count, Field(le=4096)] = 1
+    critic: Literal["network", "circuit", "none"] = "network"
+    critic_hidden: tuple[Annotated[Count, Field(le=4096)], ...] = (64, 64)
+    value_weight: NonNegative = 0.5
+    entropy: NonNegative = 0.0
+    standardise: bool = True
+    inverse_temperature: Positive = 1.0
+    log_std: Number = 0.0
+
+
+class PPOOptions(PolicyOptions):
+    """The options of `PPO`.
+
+    Attributes:
+        rollout: Steps between updates, over all environments. Half of Stable-Baselines3's.
+        batch_size: Steps in one batch. Circuits run sooner on larger ones than its 64.
+        epochs: Passes over each rollout. 4 is from CleanQRL.
+        gae_lambda: GAE's smoothing: 0 trusts the critic, and 1 the rewards.
+        clip: How far from 1 an action's chance may usefully move, as a ratio.
+    """
+
+    kind: Literal["ppo"] = "ppo"
+    critic: Literal["network", "circuit"] = "network"
+    rollout: Annotated[Count, Field(le=10**7)] = 1024
+    batch_size: Count = 256
+    epochs: Count = 4
+    gae_lambda: Share = 0.95
+    clip: Positive = 0.2
+
+
+class REINFORCEOptions(PolicyOptions):
+    """The options of `REINFORCE`. Its baseline is the `critic`; with "none", a time limit has no value to go on.
+
+    Attributes:
+        batch_episodes: Episodes in one update. 10 is from TensorFlow Quantum's tutorial.
+    """
+
+    kind: Literal["reinforce"] = "reinforce"
+    batch_episodes: Count = 10

@@ -52,9 +52,10 @@ class ValueAgent(Agent):
         # While this is set, it is shown each observation in training, and says when states are encoded anew.
         self._survey: Callable[[Any], bool] | None = None
 
-    def gather(self, env: gym.Env, last_episode: float, last_step: float, listeners: CallbackList) -> None:
+    def gather(self, envs: list[Any], last_episode: float, last_step: float, listeners: CallbackList) -> None:
+        (env,) = envs
         start, limit = episode_starter(env, derive_seed(self.seed, "episodes")), self.step_limit(env)
-        number, self._read_mask = self.episodes, mask_reader(env, self.options.masks)
+        number, self._read_mask = self.episodes, mask_reader(env, len(self.actions), self.options.masks)
         while number < last_episode and self.steps < last_step and not self.stop_training:
             listeners.begin_episode(number)
             self.begin_episode()

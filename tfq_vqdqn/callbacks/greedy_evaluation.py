@@ -78,8 +78,12 @@ class GreedyEvaluation(keras.callbacks.Callback):
         self._env = self.model.training_env if self.env is None else self.env
         self._shares_env = False
         if not callable(self._env):
+            if not isinstance(self._env, gym.Env):
+                raise ValueError(
+                    "with several training environments, give GreedyEvaluation one, or a function that makes one"
+                )
             self.model.bind(self._env)
-            self._shares_env = self._env.unwrapped is self.model.training_env.unwrapped
+            self._shares_env = self.model.trains_on(self._env)
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         if self.options.per == "step" and self.model.steps % self.options.every == 0:
@@ -144,7 +148,7 @@ class GreedyEvaluation(keras.callbacks.Callback):
         self._evaluated_at = steps
 
     def _play(self, episodes: int, purpose: str, steps: int) -> float:
-        seed = derive_seed(self.model.seed, purpose, steps)
+        seed = derive_seed(self.model.seed, purpose, 0 if self.options.same_episodes else steps)
         if self.device:
             self.device.reseed(seed)
         self.playing = True

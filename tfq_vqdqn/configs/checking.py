@@ -2,13 +2,15 @@
 
 from typing import TYPE_CHECKING
 
+from tfq_vqdqn.agents.kinds import KINDS
 from tfq_vqdqn.circuits.variational import VariationalCircuit
 from tfq_vqdqn.configs.environments import make_env
 from tfq_vqdqn.configs.schema import Config
 from tfq_vqdqn.devices.options import DeviceOptions
 from tfq_vqdqn.engines import check_engine, has_tfq
 from tfq_vqdqn.models.plans import plan_model
-from tfq_vqdqn.observations.layout import Layout, discrete_actions
+from tfq_vqdqn.observations.actions import ContinuousActions, actions_of, discrete_actions
+from tfq_vqdqn.observations.layout import Layout
 from tfq_vqdqn.settings import suggest
 
 if TYPE_CHECKING:
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 
 # The built-in models have these unless an option takes them away.
 _OPTIONAL_GROUPS = {"angles", "input_scale", "output_scale", "bias", "kernel", "circuit"}
+_POLICY_GROUPS = {"critic", "log_std"}
 
 
 def checked(config: Config, among_variants: bool = False) -> Config:
@@ -23,10 +26,11 @@ def checked(config: Config, among_variants: bool = False) -> Config:
 
     A learning rate is dropped if the config turns its group off or, `among_variants`, if the group is just absent.
     """
+    on_policy = KINDS[config.agent.kind].on_policy
     with make_env(config.env) as env:
-        layout, actions = Layout.of(env.observation_space), len(discrete_actions(env))
+        layout, actions = Layout.of(env.observation_space), actions_of(env) if on_policy else discrete_actions(env)
         if not config.has_network:
-            layout.check_tabular(actions)
+            layout.check_tabular(len(actions))
             return config
         if config.model.kind == "custom":
             from tfq_vqdqn.configs.custom_model import try_out
@@ -35,9 +39,18 @@ def checked(config: Config, among_variants: bool = False) -> Config:
         else:
             plan = plan_model(config.model, env)
             model, groups, circuits = plan.options, plan.weight_groups, [plan.circuit] if plan.circuit else []
+    if on_policy:
+        groups = [
+            *groups,
+            *["critic"] * (config.agent.critic != "none"),
+            *["log_std"] * isinstance(actions, ContinuousActions),
+        ]
+        if config.agent.critic == "circuit" and config.model.kind == "mlp":
+            raise ValueError('agent.critic: "circuit" copies the shape of the actor\'s circuit, and a network has none')
     rates = config.optimizer.learning_rates
     for name in rates.keys() - set(groups):
-        if getattr(config.model, name, None) is not False and not (among_variants and name in _OPTIONAL_GROUPS):
+        spare = name in _POLICY_GROUPS or (among_variants and name in _OPTIONAL_GROUPS)
+        if getattr(config.model, name, None) is not False and not spare:
             raise ValueError(
                 f"optimizer.learning_rates.{name}: the model has no such weights; {suggest(name, groups)} "
                 "(optimizer.learning_rates = {} clears a preset's)"

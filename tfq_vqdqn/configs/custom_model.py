@@ -6,8 +6,8 @@ from typing import Any
 
 import gymnasium as gym
 
-from tfq_vqdqn.agents.dqn import DQN
 from tfq_vqdqn.agents.loading import load
+from tfq_vqdqn.agents.reinforce import REINFORCE
 from tfq_vqdqn.circuits.variational import VariationalCircuit
 from tfq_vqdqn.configs.references import code_of
 from tfq_vqdqn.learning.compile_settings import weight_groups
@@ -28,14 +28,20 @@ def custom_model(options: Any, env: gym.Env, seed: int) -> keras.Model:
         raise ValueError(f"model.options: {options.factory} must take (env, seed, **options): {cause}") from None
     if not isinstance(model, keras.Model):
         raise ValueError(f"model.factory: {options.factory} must return a tf_keras model, got {model!r:.80}")
-    DQN(model).bind(env)
+    _bound(model, env)
     return model
+
+
+def _bound(model: keras.Model, env: gym.Env) -> REINFORCE:
+    """Builds the model and checks its outputs, through the agent that takes every kind of action and adds least."""
+    agent = REINFORCE(model, critic="none")
+    agent.bind(env)
+    return agent
 
 
 def try_out(options: Any, env: gym.Env) -> tuple[list[str], list[VariationalCircuit]]:
     """The model's weight groups and circuits. Raises if it does not fit the environment, or cannot be stored."""
-    agent = DQN(model := custom_model(options, env, 0))
-    agent.bind(env)
+    agent = _bound(model := custom_model(options, env, 0), env)
     with tempfile.TemporaryDirectory() as scratch:
         agent.save(path := Path(scratch, "model.keras"))
         try:

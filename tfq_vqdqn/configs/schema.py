@@ -133,7 +133,15 @@ NETWORK_KEYS = ("model", "optimizer", "device", "classical_twin")
 
 
 # Keys that stored configs lack. At these values they stay out of the fingerprint, so that stored runs keep theirs.
-_LATER_DEFAULTS = {"simulator": "aer", "reupload": True, "output_factor": 1.0, "masks": True, "wrappers": []}
+_LATER_DEFAULTS = {
+    "simulator": "aer",
+    "reupload": True,
+    "frozen": False,
+    "output_factor": 1.0,
+    "masks": True,
+    "same_episodes": False,
+    "wrappers": [],
+}
 
 
 def _without_later_defaults(value: Any) -> Any:
@@ -165,6 +173,8 @@ class Config(Settings):
             raise ValueError(f"a {self.agent.kind} agent has no network, so it cannot take {', '.join(unread)}")
         if self.classical_twin and self.model.kind == "mlp":
             raise ValueError("classical_twin matches a neural network to a circuit, but the model has none")
+        if KINDS[self.agent.kind].on_policy and self.optimizer.loss != "mse":
+            raise ValueError(f"optimizer.loss: a {self.agent.kind} agent has a loss of its own")
         if self.device and not self.quantum:
             raise ValueError("device: a device runs quantum circuits, and this agent has none")
         return self

@@ -2,14 +2,17 @@
 
 import tomllib
 from collections.abc import Mapping
+from functools import reduce
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
 from tfq_vqdqn.agents.kinds import KINDS
-from tfq_vqdqn.configs.environments import known_env_id, registered_env_ids
+from tfq_vqdqn.agents.options import AgentOptions
+from tfq_vqdqn.configs.environments import known_env_id, make_env, registered_env_ids
 from tfq_vqdqn.configs.references import as_reference
 from tfq_vqdqn.configs.schema import NETWORK_KEYS, Config
+from tfq_vqdqn.observations.actions import actions_of
 from tfq_vqdqn.settings import suggest
 
 Table = dict[str, Any]
@@ -74,10 +77,30 @@ def read_toml(path: Path) -> Table:
 
 
 def load_config(source: str | Path | Mapping[str, Any], *overrides: Mapping[str, Any]) -> Config:
-    table: Table = {}
-    for layer in (read_table(source), *overrides):
-        table = merge(table, layer)
+    """The preset "default" stands for the general settings of whichever kind of agent the config ends up with."""
+    layers = [normalised(layer) for layer in (read_table(source), *overrides)]
+    table: Table = reduce(merge, layers, {})
+    if any(layer.get("preset") == "default" for layer in layers):
+        kind = _kind(table, "agent")
+        if "kind" not in table["agent"] and "env" in table and not _has_discrete_actions(table["env"]):
+            kind = "ppo"
+        if f"default-{kind}" in preset_names():
+            own = [
+                layer | {"preset": f"default-{kind}"} if layer.get("preset") == "default" else layer for layer in layers
+            ]
+            table = reduce(merge, own, {})
     return Config(**table)
+
+
+def _has_discrete_actions(env: Any) -> bool:
+    with make_env(Config(env=env).env) as made:
+        actions = actions_of(made)
+    return isinstance(actions, range)
+
+
+def stored_config(path: Path) -> Config:
+    """A run folder's config, which is complete. Reading it follows no preset and makes no environment."""
+    return Config(**normalised(read_toml(path)))
 
 
 def parse_assignment(text: str) -> Table:
@@ -112,6 +135,8 @@ def merge(base: Table, layer: Mapping[str, Any]) -> Table:
         return {key: value for key, value in merged.items() if key not in NETWORK_KEYS or key in layer}
     if _kind(merged, "model") != _kind(base, "model") and isinstance(base.get("optimizer"), dict):
         inherited = {key: value for key, value in base["optimizer"].items() if key != "learning_rates"}
+        rates = base["optimizer"].get("learning_rates", {})
+        inherited["learning_rates"] = {name: rates[name] for name in ("critic", "log_std") if name in rates}
         return _merged({**base, "optimizer": inherited}, layer)
     return merged
 
@@ -154,7 +179,8 @@ def _merged(base: Table, layer: Table) -> Table:
                 if _kind(layer, key) == "custom":
                     old = {}
                 if key == "agent":
-                    old.pop("learning_rate", None)
+                    fields = getattr(KINDS.get(_kind(layer, key)), "options_class", AgentOptions).model_fields
+                    old = {name: entry for name, entry in old.items() if name in fields and name != "learning_rate"}
             elif key == "model" and bare_name(value.get("factory", old.get("factory"))) != bare_name(
                 old.get("factory")
             ):

@@ -12,10 +12,10 @@ KEY = "action_mask"
 Mask = np.ndarray | None
 
 
-def mask_reader(env: gym.Env, obeyed: bool) -> Callable[[Any, dict[str, Any]], Mask]:
+def mask_reader(env: gym.Env, count: int, obeyed: bool) -> Callable[[Any, dict[str, Any]], Mask]:
     """A function of the latest observation and info. It looks in the observation, `action_masks()` and the info."""
-    space, count = env.observation_space, int(env.action_space.n)  # type: ignore[attr-defined]
-    if not obeyed:
+    space = env.observation_space
+    if not obeyed or isinstance(env.action_space, gym.spaces.Box):
         return lambda observation, info: None
     if isinstance(space, gym.spaces.Dict) and KEY in space.spaces:
         return lambda observation, info: as_mask(observation[KEY], count)
@@ -27,13 +27,18 @@ def mask_reader(env: gym.Env, obeyed: bool) -> Callable[[Any, dict[str, Any]], M
 
 def as_mask(given: Any, actions: int) -> Mask:
     """A copy, since an environment may reuse its array."""
-    mask = None if given is None else np.array(given, bool)
+    mask = None if given is None else np.array(np.concatenate(given) if _is_in_parts(given) else given, bool)
     if mask is not None and mask.shape != (actions,):
         raise ValueError(
             f"an action mask needs one entry for each of the {actions} actions, got {given!r:.80}; "
             "masks=False in the agent's options ignores masks"
         )
     return mask
+
+
+def _is_in_parts(given: Any) -> bool:
+    """As gymnasium writes the mask of a MultiDiscrete space."""
+    return isinstance(given, tuple) and bool(given) and np.ndim(given[0]) == 1
 
 
 def check_allows_any(mask: Mask) -> None:

@@ -6,13 +6,17 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.wrappers import vector
 
 from tfq_vqdqn.envs.wrappers import layers_of
 
 # Keys such as "observation-0.mean". Wrappers of one kind count outwards.
 Statistics = dict[str, np.ndarray]
 
-_KINDS = {"observation": gym.wrappers.NormalizeObservation, "reward": gym.wrappers.NormalizeReward}
+_KINDS: dict[str, Any] = {
+    "observation": (gym.wrappers.NormalizeObservation, vector.NormalizeObservation),
+    "reward": (gym.wrappers.NormalizeReward, vector.NormalizeReward),
+}
 
 
 class Normalisers:
@@ -27,9 +31,16 @@ class Normalisers:
         }
         self._places: dict[str, tuple[Any, str]] = {}
         for name, wrapper in self._wrappers.items():
-            moments, own = ("return_rms", ["discounted_reward"]) if name.startswith("reward") else ("obs_rms", [])
-            self._places |= {f"{name}.{key}": (getattr(wrapper, moments), key) for key in ("mean", "var", "count")}
-            self._places |= {f"{name}.{key}": (wrapper, key) for key in ("epsilon", *own)}
+            self._places |= {
+                f"{name}.{key}": (getattr(wrapper, _moments(name)), key) for key in ("mean", "var", "count")
+            }
+            own = [key for key in ("epsilon", "discounted_reward") if key in vars(wrapper)]
+            self._places |= {f"{name}.{key}": (wrapper, key) for key in own}
+
+    def share(self, other: "Normalisers") -> None:
+        """Makes these wrappers use and move the other's statistics."""
+        for name in self._wrappers.keys() & other._wrappers.keys():
+            setattr(self._wrappers[name], _moments(name), getattr(other._wrappers[name], _moments(name)))
 
     def __bool__(self) -> bool:
         return bool(self._wrappers)
@@ -63,3 +74,7 @@ class Normalisers:
             self.write(before)
             for name, wrapper in self._wrappers.items():
                 wrapper.update_running_mean = updating[name]
+
+
+def _moments(name: str) -> str:
+    return "return_rms" if name.startswith("reward") else "obs_rms"

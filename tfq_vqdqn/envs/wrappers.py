@@ -7,10 +7,10 @@ import gymnasium as gym
 DEFAULT_STEP_LIMIT = 10_000
 
 
-def layers_of(env: gym.Env) -> list[Any]:
+def layers_of(env: Any) -> list[Any]:
     """The outermost wrapper first, and the environment itself last."""
     layers = [env]
-    while isinstance(layers[-1], gym.Wrapper):
+    while isinstance(layers[-1], gym.Wrapper | gym.vector.VectorWrapper):
         layers.append(layers[-1].env)
     return layers
 

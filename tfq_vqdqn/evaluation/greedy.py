@@ -2,12 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from tfq_vqdqn.envs.masks import Mask, best_allowed
-from tfq_vqdqn.evaluation.noise_report import MAX_REPORTED_STATES, NoiseReport
+from tfq_vqdqn.evaluation.noise_report import MAX_REPORTED_STATES, Distance, NoiseReport
 from tfq_vqdqn.evaluation.play import Policy
 from tfq_vqdqn.learning.learner import Learner
 from tfq_vqdqn.learning.predictor import Predictor
@@ -21,13 +21,22 @@ if TYPE_CHECKING:
 MAX_TABLE_STATES = 4096
 
 
-def greedy_policy(learner: Learner, encoding: Encoding, device: "Device | None", table: bool) -> Policy:
+class Rule(NamedTuple):
+    """What a policy adds to Q-values' rule: a choice other than the best output, and a measure of what noise does."""
+
+    choose: Callable[[np.ndarray, Mask], Any] | None = None
+    distance: Distance | None = None
+
+
+def greedy_policy(
+    learner: Learner, encoding: Encoding, device: "Device | None", table: bool, rule: Rule | None = None
+) -> Policy:
     """On the learner's current weights, whose lock the caller holds. With `table`, every state is read just once."""
-    predictor = learner.predictor(device)
+    predictor, rule = learner.predictor(device), rule or Rule()
     if table and not 0 < encoding.layout.state_count <= MAX_TABLE_STATES:
         raise ValueError(f"table=True needs a discrete task of at most {MAX_TABLE_STATES:,} states")
     if device:
-        player = _DevicePlayer(learner, encoding, predictor, device, table)
+        player = _DevicePlayer(learner, encoding, predictor, device, table, rule)
         return Policy(player.choose, player.report)
 
     def best(observation: Any) -> int:
@@ -39,8 +48,10 @@ def greedy_policy(learner: Learner, encoding: Encoding, device: "Device | None",
     plain = remembering(best, encoding.layout) if predictor.repeatable else best
     q = remembering(values, encoding.layout) if predictor.repeatable else values
 
-    def choose(observation: Any, mask: Mask) -> int:
-        return plain(observation) if mask is None else best_allowed(q(observation), mask)
+    own = rule.choose
+
+    def choose(observation: Any, mask: Mask) -> Any:
+        return plain(observation) if mask is None and not own else (own or best_allowed)(q(observation), mask)
 
     return Policy(lambda observations, masks: list(map(choose, observations, masks)))
 
@@ -49,10 +60,11 @@ class _DevicePlayer:
     """Makes one call of the device for a step of all episodes, and notes the states for the report."""
 
     def __init__(
-        self, learner: Learner, encoding: Encoding, predictor: Predictor, device: "Device", table: bool
+        self, learner: Learner, encoding: Encoding, predictor: Predictor, device: "Device", table: bool, rule: Rule
     ) -> None:
         self._learner, self._encoding, self._predictor, self._device = learner, encoding, predictor, device
-        self._runners = [device.runner(layer.variational) for layer in circuit_layers(learner.model)]
+        self._runners = [device.runner(layer.variational) for layer in circuit_layers(learner.actor)]
+        self._rule = rule
         # By features and mask, for the first few.
         self._visited: dict[tuple[bytes, bytes], tuple[np.ndarray, Mask]] = {}
         # On hardware, the outcome frequencies of each reading of a reported state, by measurement setting.
@@ -66,14 +78,14 @@ class _DevicePlayer:
         elif device.simulated and encoding.layout.finite:
             self._values = self._read_ahead
 
-    def choose(self, observations: list[Any], masks: list[Mask]) -> list[int]:
+    def choose(self, observations: list[Any], masks: list[Mask]) -> list[Any]:
         rows = self._encoding.layout.rows(observations)
         states = self._encoding(rows)
         for row, state, mask in zip(rows, states, masks, strict=True):
             if len(self._visited) == MAX_REPORTED_STATES:
                 break
             self._visited.setdefault((state.tobytes(), b"" if mask is None else mask.tobytes()), (row.copy(), mask))
-        return list(map(best_allowed, self._values(states), masks))
+        return list(map(self._rule.choose or best_allowed, self._values(states), masks))
 
     def report(self) -> NoiseReport:
         """The masks of states that were not visited are unknown, so with masks those are left out."""
@@ -87,7 +99,15 @@ class _DevicePlayer:
             by_state = [[np.mean(setting, 0) for setting in zip(*self._measured[key], strict=True)] for key in keys]
             measured = [np.array(setting) for setting in zip(*by_state, strict=True)]
         return NoiseReport(
-            self._learner, encoding, self._device, rows, masks, [key in visited for key in keys], measured
+            self._learner,
+            encoding,
+            self._device,
+            rows,
+            masks,
+            [key in visited for key in keys],
+            measured,
+            self._rule.distance,
+            not self._rule.choose,
         )
 
     def _read(self, states: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """What a device's noise does to an agent's choices."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from tfq_vqdqn.devices.device import Device
 
 MAX_REPORTED_STATES = 64
+
+# Between the action distributions of two rows of outputs, under a mask.
+Distance = Callable[[np.ndarray, np.ndarray, Mask], float]
 
 
 @dataclass(frozen=True)
@@ -61,34 +64,39 @@ class NoiseReport:
         masks: Sequence[Mask],
         visited: list[bool],
         measured: Sequence[np.ndarray] | None,
+        distance: Distance | None,
+        has_margins: bool,
     ) -> None:
         self.device, self._rows, self._visited, self._measured = device, rows, visited, measured
         self._learner, self._weights, self._features = learner, learner.get_weights(), encoding(rows)
-        self._runners = [device.runner(layer.variational) for layer in circuit_layers(learner.model)]
-        self._masks, self._ideal = (
-            masks,
-            list(map(best_allowed, learner.predictor(None).outputs(self._features), masks)),
-        )
+        self._runners = [device.runner(layer.variational) for layer in circuit_layers(learner.actor)]
+        self._masks, self._ideal = masks, learner.predictor(None).outputs(self._features)
+        self._distance, self._has_margins = distance, has_margins
+        self._actor_weights = len(learner.actor.weights)
         self.placement = max((runner.placement for runner in self._runners), key=lambda placement: placement.depth)
 
     @cached_property
     def states(self) -> list[StateMargin]:
-        if len(self._runners) > 1:
-            raise ValueError("each state's margin is worked out only for a model with one circuit")
-        with self._learner.lock:
-            self._learner.release()
-            network = self._learner.model
-            if not all(map(np.array_equal, self._weights, network.get_weights())):  # training has gone on
-                network = copy_of(network, self._features.shape[1])
-                network.set_weights(self._weights)
-            q, covariances = self._q_with_covariance(network)
-        states = zip(self._rows.tolist(), self._visited, self._masks, self._ideal, q, covariances, strict=True)
+        """Empty unless the actions are Discrete and the model has one circuit."""
+        if not self._has_margins or len(self._runners) > 1:
+            return []
+        ideal, (q, covariances) = map(best_allowed, self._ideal, self._masks), self._noisy
+        states = zip(self._rows.tolist(), self._visited, self._masks, ideal, q, covariances, strict=True)
         return [_margin(*state, self.device.shots) for state in states]
 
     @property
-    def changed_share(self) -> float:
+    def changed_share(self) -> float | None:
         """The share of the states whose greedy action differs from the noiseless one."""
-        return float(np.mean([state.noisy_action != state.ideal_action for state in self.states]))
+        changed = [state.noisy_action != state.ideal_action for state in self.states]
+        return float(np.mean(changed)) if changed else None
+
+    @property
+    def policy_shift(self) -> float | None:
+        """For a policy: the mean, over visited states, of the total variation that noise makes in its distribution."""
+        if not self._distance or len(self._runners) > 1:
+            return None
+        distances = list(map(self._distance, self._ideal, self._noisy[0], self._masks))
+        return float(np.mean(distances, where=self._visited))
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -96,9 +104,20 @@ class NoiseReport:
             "shots": self.device.shots,
             "simulator": self.device.simulator,
             **asdict(self.placement),
-            "changed_share": self.changed_share if len(self._runners) == 1 else None,
-            "states": [asdict(state) for state in self.states] if len(self._runners) == 1 else [],
+            "changed_share": self.changed_share,
+            "policy_shift": self.policy_shift,
+            "states": [asdict(state) for state in self.states],
         }
+
+    @cached_property
+    def _noisy(self) -> tuple[np.ndarray, np.ndarray]:
+        with self._learner.lock:
+            self._learner.release()
+            network, weights = self._learner.actor, self._weights[: self._actor_weights]
+            if not all(map(np.array_equal, weights, network.get_weights())):  # training has gone on
+                network = copy_of(network, self._features.shape[1])
+                network.set_weights(weights)
+            return self._q_with_covariance(network)
 
     def _q_with_covariance(self, network: keras.Model) -> tuple[np.ndarray, np.ndarray]:
         """One shot's covariance of the circuit's outputs, carried through the layers after it."""

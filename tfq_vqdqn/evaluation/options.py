@@ -23,6 +23,8 @@ class EvaluationOptions(Settings):
         window: How many successive evaluations must average the target.
         confirm: Further episodes to play when an evaluation reaches the target or the best so far. Their mean
             replaces its own, so that luck picks no weights.
+        same_episodes: Whether every evaluation plays the same episodes, so that small differences between weights
+            show where episodes differ much.
         stop: Whether to end training once solved.
         keep_best: Whether to end with the best weights in place of the last.
     """
@@ -33,6 +35,7 @@ class EvaluationOptions(Settings):
     target: Number | None = None
     window: Count = 1
     confirm: Whole = 0
+    same_episodes: bool = False
     stop: bool = False
     keep_best: bool = True
 

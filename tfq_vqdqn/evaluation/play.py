@@ -12,18 +12,19 @@ from tfq_vqdqn.envs.masks import Mask, check_allows_any, mask_reader
 from tfq_vqdqn.envs.resets import episode_starter
 from tfq_vqdqn.envs.wrappers import checked_reward
 from tfq_vqdqn.intervals import mean_interval
+from tfq_vqdqn.observations.actions import Actions
 
 if TYPE_CHECKING:
     from tfq_vqdqn.evaluation.noise_report import NoiseReport
 
 
 class Policy(NamedTuple):
-    """`choose` maps observations, one from each episode under way, and their masks to actions counted from 0.
+    """`choose` maps observations, one from each episode under way, and their masks to choices, as `Actions` takes them.
 
     `report` describes a device's effect afterwards.
     """
 
-    choose: Callable[[list[Any], list[Mask]], Sequence[int]]
+    choose: Callable[[list[Any], list[Mask]], Sequence[Any]]
     report: "Callable[[], NoiseReport | None]" = lambda: None
 
 
@@ -66,11 +67,11 @@ class Evaluation:
 class _Seat:
     """One environment, and where its episode has got to."""
 
-    def __init__(self, env: gym.Env, first_seed: int, obeys_masks: bool) -> None:
+    def __init__(self, env: gym.Env, first_seed: int, outputs: int, obeys_masks: bool) -> None:
         self.step, self._start, self._read_mask = (
             env.step,
             episode_starter(env, first_seed),
-            mask_reader(env, obeys_masks),
+            mask_reader(env, outputs, obeys_masks),
         )
 
     def begin(self, number: int, rewards: list[float]) -> tuple[Any, Mask]:
@@ -86,14 +87,14 @@ class _Seat:
 def play(
     envs: Sequence[gym.Env],
     policy: Policy,
-    actions: range,
+    actions: Actions,
     episodes: int,
     first_seed: int,
     limit: int,
     obeys_masks: bool,
 ) -> Evaluation:
     """Each environment starts the next episode when its own ends. An episode depends on its number alone."""
-    seats = [_Seat(env, first_seed, obeys_masks) for env in envs]
+    seats = [_Seat(env, first_seed, len(actions), obeys_masks) for env in envs]
     rewards: list[list[float]] = [[] for _ in range(episodes)]
     waiting, cut = iter(range(len(envs), episodes)), 0
     observations, masks = map(list, zip(*(seat.begin(k, rewards[k]) for k, seat in enumerate(seats)), strict=True))

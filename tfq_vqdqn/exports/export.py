@@ -23,7 +23,10 @@ _FORMULA = (
     "over shots of files[s] of (-1) ** (the sum of c[b] for b in bits). In Qiskit's counts, c[0] is rightmost. "
     "A coefficient that depends on the inputs is a formula, and each circuit then has `settings` with its values. "
     "In a hybrid, the layers in `before` turn the encoded observation into the circuit's inputs, and those in `after` "
-    "turn Q as above into the model's outputs; each gives activation(x @ kernel + bias)."
+    "turn Q as above into the model's outputs; each gives activation(x @ kernel + bias). "
+    "With a `policy`, the outputs are not Q-values. For Discrete actions, or each part of `sizes`, the chances are "
+    "softmax(inverse_temperature * outputs). For a Box, u is normal with those means and log_std, and the action is "
+    "low + (u + 1) (high - low) / 2, or u where a bound is missing, clipped to the bounds."
 )
 
 
@@ -81,6 +84,7 @@ def export(
         "device": device and runner and {"name": device.name, **asdict(runner.placement)},
         "encoding": (encoding.with_scale(encoding.scale) if encoding.takes_scale else encoding).get_config(),
         "normalization": {key: value.tolist() for key, value in statistics.items() if key.startswith("observation")},
+        "policy": agent.describe_policy() if hasattr(agent, "describe_policy") else None,
         "programs": programs,
         "circuits": entries,
     }

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from tfq_vqdqn.engines import Engine, check_engine, default_engine
 from tfq_vqdqn.models.backend import keras, tf
 from tfq_vqdqn.models.circuit_layer import circuit_layers
+from tfq_vqdqn.models.keras_internals import all_layers
 from tfq_vqdqn.settings import Positive, Settings, suggest
 
 if TYPE_CHECKING:
@@ -62,7 +63,12 @@ class CompileSettings:
 
 def weight_groups(model: keras.Model, variable: tf.Variable) -> list[str]:
     """The names of the layers that hold it, and last its own, such as "output_scale"."""
-    holders = [layer.name for layer in model.layers if any(variable is weight for weight in layer.weights)]
+    layers = [layer for layer in all_layers(model)[1:] if any(variable is weight for weight in layer.weights)]
+    holders = [layer.name for layer in layers if not layer.name.startswith("pqc")]
+    if getattr(model, "critic", None) in layers:
+        if isinstance(layers[-1], keras.layers.Dense):  # it shares no group with the actor's layers
+            return ["critic"]
+        holders.insert(0, "critic")
     # "parameters" is what TFQ's PQC calls its angles.
     return [*holders, *variable.name.removesuffix(":0").replace("parameters", "angles").split("/")]
 

@@ -12,14 +12,16 @@ from tfq_vqdqn.learning.compile_settings import CompileSettings, own_engine
 from tfq_vqdqn.learning.flat_optimizer import runs_flat
 from tfq_vqdqn.learning.mirror import Mirror
 from tfq_vqdqn.learning.predictor import KernelPredictor, Predictor, new_predictor
+from tfq_vqdqn.models.actor_critic import ActorCritic
 from tfq_vqdqn.models.backend import keras, tf
 from tfq_vqdqn.models.circuit_layer import Executor, circuit_layers
 from tfq_vqdqn.models.keras_internals import Graph, build_optimizer
+from tfq_vqdqn.models.mlp import MLP
 from tfq_vqdqn.models.model_inputs import call_on_features
 from tfq_vqdqn.models.on_device import shifted_steps
 from tfq_vqdqn.models.on_kernels import circuit_stage
 from tfq_vqdqn.models.qnetwork import QNetwork
-from tfq_vqdqn.models.staging import has_penalties, staged
+from tfq_vqdqn.models.staging import chain_of, has_penalties, staged
 
 if TYPE_CHECKING:
     from tfq_vqdqn.devices.device import Device
@@ -50,6 +52,11 @@ class Learner:
         self._predictors: dict[Device | None, Predictor] = {}
 
     @property
+    def actor(self) -> keras.Model:
+        """The model that acts: all of it, or the part beside a critic."""
+        return self.model.actor if isinstance(self.model, ActorCritic) else self.model
+
+    @property
     def engine(self) -> Engine:
         return self.settings.engine if self.settings else own_engine(self.model)
 
@@ -58,8 +65,8 @@ class Learner:
         """Whether layers have been frozen or thawed since `compile`."""
         return list(map(id, self._trainable)) != list(map(id, self.model.trainable_variables))
 
-    def compile(self, settings: CompileSettings, loss_is_a_kernel: bool) -> None:
-        """Raises, and changes nothing, if these settings cannot run."""
+    def compile(self, settings: CompileSettings, loss_is_a_kernel: bool, complete: bool = True) -> None:
+        """Raises, and changes nothing, if these settings cannot run. A model that is not `complete` waits."""
         model, layers = self.model, circuit_layers(self.model)
         if settings.device and not layers:
             raise ValueError("a device runs quantum circuits, and this model has no vq.CircuitLayer")
@@ -70,16 +77,25 @@ class Learner:
             elif device:
                 device.runner(layer.variational).check_can_evaluate()
         self.release()
-        if self.width:
+        if self.width and complete:
             if not model.trainable_variables:
                 raise ValueError("the model has no trainable weights")
             self._factors = settings.factors_for(model)
             build_optimizer(settings.optimizer, model.trainable_variables)
+            parts = [part for part in (self.actor, getattr(model, "critic", None)) if part is not None]
             flat = settings.engine == "fused" and loss_is_a_kernel and runs_flat(settings.optimizer)
-            if flat and not has_penalties(model) and (stages := staged(model, device)):
+            if (
+                flat
+                and not has_penalties(model)
+                and all(map(chain_of, parts))
+                and (stages := staged(self.actor, device, model))
+            ):
                 mirror = Mirror(model, stages, settings)
             self._trainable = model.trainable_variables
         self.settings, self.device, self.mirror, self.missing_device = settings, device, mirror, None
+        self.forget_predictors()
+
+    def forget_predictors(self) -> None:
         self._predictors.clear()
 
     def check_ready(self) -> CompileSettings:
@@ -115,7 +131,7 @@ class Learner:
     def predictor(self, device: "Device | None") -> Predictor:
         """On the current weights, for as long as the caller holds the lock."""
         if device not in self._predictors:
-            new = new_predictor(self.model, self.width, self._noiseless_engine, device)
+            new = new_predictor(self.actor, self.model, self.width, self._noiseless_engine, device)
             self._predictors = {key: kept for key, kept in self._predictors.items() if key is None} | {device: new}
         predictor = self._predictors[device]
         if isinstance(predictor, KernelPredictor):
@@ -124,9 +140,12 @@ class Learner:
             self.release()
         return predictor
 
-    def circuits_per_pass(self) -> tuple[int, int]:
-        """On hardware, for one sample: the circuits of a forward pass, and the further ones of parameter shift."""
-        circuits = [layer.variational for layer in circuit_layers(self.model)]
+    def circuits_per_pass(self, whole: bool = False) -> tuple[int, int]:
+        """On hardware, for one sample: the circuits of a forward pass, and the further ones of parameter shift.
+
+        `whole` counts a critic's too.
+        """
+        circuits = [layer.variational for layer in circuit_layers(self.model if whole else self.actor)]
         shifts = (2 * len(shifted_steps(one, self._input_slopes)) * len(one.settings) for one in circuits)
         return sum(len(one.settings) for one in circuits), sum(shifts)
 
@@ -143,7 +162,7 @@ class Learner:
         return Graph(on_executor, signature, eager=bool(self.device and not self.device.simulated))
 
     def outputs(self, features: tf.Tensor, training: bool = False) -> tf.Tensor:
-        return call_on_features(self.model, features, training)
+        return call_on_features(self.actor, features, training)
 
     def minimise(self, loss_of_model: Callable[[], tf.Tensor]) -> tf.Tensor:
         """One step of the optimizer on this loss and the model's own. Run the graph through `guarded`."""
@@ -162,7 +181,9 @@ class Learner:
 
     @property
     def _input_slopes(self) -> bool:
-        return not isinstance(self.model, QNetwork)
+        return not isinstance(self.actor, QNetwork) or not isinstance(
+            getattr(self.model, "critic", None), QNetwork | MLP | None
+        )
 
     @property
     def _noiseless_engine(self) -> Engine:

@@ -29,6 +29,9 @@ class FlatWeights:
         pairs = zip(parts, self._all, strict=True)
         return [(flat[part[0]].reshape(part[1]) if part else value_of(variable)).copy() for part, variable in pairs]
 
+    def place_of(self, variable: tf.Variable) -> slice:
+        return self._parts[[id(one) for one in self._all].index(id(variable))][0]
+
     def fill(self, flat: np.ndarray, weights: list[np.ndarray]) -> None:
         for place, (rows, _) in self._parts.items():
             flat[rows] = weights[place].ravel()

@@ -68,14 +68,16 @@ class KernelPredictor:
 Predictor = GraphPredictor | KernelPredictor
 
 
-def new_predictor(model: keras.Model, width: int, engine: Engine, device: "Device | None") -> Predictor:
-    """A device's own simulator decides what runs on it; without one, the engine does."""
+def new_predictor(
+    model: keras.Model, whole: keras.Model, width: int, engine: Engine, device: "Device | None"
+) -> Predictor:
+    """A device's own simulator decides what runs on it; without one, the engine does. `whole` holds `model`."""
     if device:
         if not circuit_layers(model):
             raise ValueError("a device runs quantum circuits, and this model has no vq.CircuitLayer")
         engine = "fused" if device.simulator == "fused" else "tfq"
-    if engine == "fused" and (stages := staged(model, device)):
-        return KernelPredictor(model, width, stages)
+    if engine == "fused" and (stages := staged(model, device, whole)):
+        return KernelPredictor(whole, width, stages)
     return GraphPredictor(model, width, Executor(engine, device))
 
 

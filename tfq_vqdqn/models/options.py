@@ -24,6 +24,7 @@ class CircuitOptions(Settings):
         input_scale: Whether each uploaded angle has a trainable scale. On under angle encoding. "inside" puts it
             inside the arctan: arctan(w x), not w arctan(x).
         reupload: Under angle encoding, whether every layer uploads the observation, and not only the first.
+        frozen: Whether the circuit keeps its starting weights: a control for what training it adds.
         output_factor: Where the output scale starts; without one, a fixed factor in its place.
         rescale: Under angle encoding: "observed" centres and sizes each entry by the first observations, and takes
             the arctan; "bounds" maps its declared range onto ±π/2, through arctan if it has none; "arctan" uses
@@ -43,6 +44,7 @@ class CircuitOptions(Settings):
     output_scale: bool | None = None
     input_scale: bool | Literal["inside"] | None = None
     reupload: bool = True
+    frozen: bool = False
     output_factor: Number = 1.0
     rescale: Rescale = "observed"
     init_spread: NonNegative | None = None

@@ -10,8 +10,9 @@ from tfq_vqdqn.circuits.readout import default_readouts
 from tfq_vqdqn.circuits.variational import VariationalCircuit, check_qubit_count
 from tfq_vqdqn.envs.radio import CognitiveRadio
 from tfq_vqdqn.models.options import CircuitOptions, HybridOptions, MLPOptions
+from tfq_vqdqn.observations.actions import actions_of, spaces_of
 from tfq_vqdqn.observations.encoding import Encoding, bits_for
-from tfq_vqdqn.observations.layout import Layout, discrete_actions
+from tfq_vqdqn.observations.layout import Layout
 
 _MOST_BASIS_BITS = 12
 _MOST_DEFAULT_QUBITS = 8
@@ -36,7 +37,7 @@ class Plan(NamedTuple):
 
 
 def plan_model(options: CircuitOptions | HybridOptions | MLPOptions, env: gym.Env) -> Plan:
-    actions, layout = len(discrete_actions(env)), Layout.of(env.observation_space)
+    actions, layout = len(actions_of(env)), Layout.of(spaces_of(env)[0])
     if isinstance(options, CircuitOptions):
         plan = _plan_circuit(_with_defaults(options, env), layout)
     else:
@@ -67,7 +68,7 @@ def _plan_hybrid(options: HybridOptions, encoding: Encoding, actions: int) -> Pl
 
 def _with_defaults(options: CircuitOptions, env: gym.Env) -> CircuitOptions:
     """The options with every None replaced by a sound choice."""
-    actions, layout = len(discrete_actions(env)), Layout.of(env.observation_space)
+    actions, layout = len(actions_of(env)), Layout.of(spaces_of(env)[0])
     bits = Encoding.needed_bits(layout)
     # Several many-valued entries are usually quantities, whose order bits would hide.
     labels = layout.finite and (layout.width == 1 or bits == layout.width)
@@ -102,7 +103,7 @@ def _with_defaults(options: CircuitOptions, env: gym.Env) -> CircuitOptions:
 
 
 def check_readout_count(readouts: int, env: gym.Env) -> None:
-    if readouts != (actions := len(discrete_actions(env))):
+    if readouts != (actions := len(actions_of(env))):
         raise ValueError(f"the environment has {actions} actions, but there are {readouts} readouts")
 
 

@@ -16,6 +16,7 @@ from tfq_vqdqn.models.circuit_layer import CircuitLayer
 from tfq_vqdqn.models.encoded import EncodedModel
 from tfq_vqdqn.models.options import CircuitOptions
 from tfq_vqdqn.models.plans import check_readout_count, plan_model
+from tfq_vqdqn.observations.actions import spaces_of
 from tfq_vqdqn.observations.encoding import Encoding, Rescale
 from tfq_vqdqn.observations.layout import Layout
 
@@ -91,7 +92,9 @@ class QNetwork(EncodedModel):
         assert plan.circuit
         chosen = plan.options
         settings = chosen.bias, chosen.output_scale, chosen.init_spread, seed, engine, device, chosen.output_factor
-        return cls(plan.encoding, plan.circuit, *settings)
+        model = cls(plan.encoding, plan.circuit, *settings)
+        model.quantum.trainable = not chosen.frozen
+        return model
 
     @classmethod
     def from_circuit(
@@ -113,7 +116,7 @@ class QNetwork(EncodedModel):
         """
         variational = VariationalCircuit(circuit, observables, inputs, input_scale)
         check_readout_count(len(observables), env)
-        layout = Layout.of(env.observation_space)
+        layout = Layout.of(spaces_of(env)[0])
         if variational.inputs:
             return cls(Encoding(layout, "angle", rescale), variational, **options)
         return cls(Encoding(layout, "basis", bits=len(variational.qubits)), variational, **options)

@@ -54,21 +54,25 @@ def has_penalties(model: keras.Model) -> bool:
     return any(map(has_own_losses, all_layers(model))) or any(weight.constraint for weight in model.weights)
 
 
-def staged(model: keras.Model, device: "Device | None") -> Staged | None:
+def staged(model: keras.Model, device: "Device | None", whole: keras.Model) -> Staged | None:
+    """The flat weights are those of `whole`, which is the model or holds it."""
     if (layers := chain_of(model)) is None:
         return None
-    trainable = {id(variable): variable for variable in model.trainable_variables}
-    variables = list((trainable | {id(weight): weight for layer in layers for weight in layer.weights}).values())
+    trainable = {id(variable): variable for variable in whole.trainable_variables}
+    variables = list(
+        (trainable | {id(weight): weight for weight in whole.weights if weight.dtype == tf.float32}).values()
+    )
     starts = np.cumsum([1, *(variable.shape.num_elements() for variable in variables)]).tolist()
     at = {id(None): 0} | {id(variable): start for variable, start in zip(variables, starts, strict=False)}
     stages: list[Stage] = []
+    noise = None
     for layer in layers:
         if isinstance(layer, CircuitLayer):
             own = [weight for weight in (layer.angles, layer.input_scales) if weight is not None]
             places = np.concatenate([[0], *(at[id(weight)] + np.arange(weight.shape[0]) for weight in own)])
-            stages.append(circuit_stage(layer.variational, places, device := device or layer.device))
+            stages.append(circuit_stage(layer.variational, places, noise := device or layer.device))
         elif isinstance(layer, ScaleAndBias):
             stages.append(ScaleAndShift(at[id(layer.scale)], at[id(layer.bias)]))
         else:
             stages.append(Dense(layer.units, layer.activation.__name__, at[id(layer.kernel)], at[id(layer.bias)]))
-    return Staged(stages, variables, device)
+    return Staged(stages, variables, noise)

@@ -18,19 +18,6 @@ _UNBOUNDED = 1e9
 _Column = tuple[float | None, float | None, bool]
 
 
-def discrete_actions(env: gym.Env) -> range:
-    """The environment's actions, or an error that says why Q-learning cannot drive it."""
-    if isinstance(env, gym.vector.VectorEnv):
-        raise ValueError("vector environments are not supported: pass one environment, from gym.make")
-    if not isinstance(env, gym.Env):
-        raise ValueError(f"expected a gymnasium environment, such as gym.make('CartPole-v1'), got {env!r}")
-    space = env.action_space
-    if not isinstance(space, spaces.Discrete):
-        kind = "continuous" if isinstance(space, spaces.Box) else "not Discrete"
-        raise ValueError(f"the action space {space} is {kind}; Q-learning needs a Discrete action space")
-    return range(int(space.start), int(space.start + space.n))
-
-
 @dataclass(frozen=True)
 class Layout:
     """The columns of a flattened observation. A missing bound is None.

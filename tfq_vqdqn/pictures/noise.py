@@ -20,6 +20,7 @@ def shot_axis(panel: Any, shots: Sequence[int | None]) -> dict[int | None, int]:
 def noise_picture(noiseless: Mapping[str, Any], results: Sequence[Mapping[str, Any]]) -> Figure:
     """Takes `Evaluation.to_dict()` of each: the return against shots, and the shots that each state needs."""
     figure, (returns, needs) = panels(2, height=4)
+    needs.set_visible(bool(results[0]["states"]))
     position = shot_axis(returns, [result["shots"] for result in results])
     entries = [(returns.axhline(noiseless["mean_return"], color="black", linewidth=0.8, linestyle="--"), "no noise")]
     names = list(dict.fromkeys(result["device"] for result in results))
@@ -31,7 +32,7 @@ def noise_picture(noiseless: Mapping[str, Any], results: Sequence[Mapping[str, A
         entries.append((returns.errorbar(places, means, margins, marker="o", capsize=3, **line_style(index)), name))
         visited = [state for state in own[-1]["states"] if state["visited"]]
         needed = sorted(state["shots_needed"] for state in visited if state["shots_needed"])
-        shares = np.arange(len(needed) + 1) / len(visited)
+        shares = np.arange(len(needed) + 1) / max(1, len(visited))
         needs.step([1, *needed, 2 * max([*needed, 512])], [*shares, shares[-1]], where="post", **line_style(index))
     returns.set(ylabel="mean return, with its 95% interval")
     logarithmic_x(needs, "shots")

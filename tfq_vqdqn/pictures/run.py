@@ -42,13 +42,36 @@ def learning_curve(log: Mapping[str, Sequence[Any]], target: float | None) -> Fi
 def policy_picture(agent: "Agent", env: gym.Env) -> Figure:
     """Arrows on a lake, a table of few discrete states, or else the actions along greedy play."""
     assert agent.layout
+    if not isinstance(agent.actions, range):
+        return _trace(agent, env)
     if isinstance(env.unwrapped, FrozenLakeEnv) and agent.layout.state_count == np.size(env.unwrapped.desc):
         return _lake(agent, np.asarray(env.unwrapped.desc, str))
-    masked = mask_reader(env, agent.options.masks)(*env.reset(seed=0)) is not None
+    masked = mask_reader(env, len(agent.actions), agent.options.masks)(*env.reset(seed=0)) is not None
     if 0 < agent.layout.state_count <= _MOST_LISTED_STATES and not masked:
         return _table(agent, agent.all_rows())
     with Normalisers(env).frozen_at(agent.statistics):
         return _trajectory(agent, env)
+
+
+def _quantity(agent: "Agent") -> str:
+    return "Q-value" if "epsilon" in agent.log else "score"
+
+
+def _trace(agent: "Agent", env: gym.Env) -> Figure:
+    """Each entry of the action, along one greedy episode."""
+    actions, read_mask = list[np.ndarray](), mask_reader(env, len(agent.actions), agent.options.masks)
+    with Normalisers(env).frozen_at(agent.statistics):
+        (observation, info), ended = env.reset(seed=0), False
+        while not ended and len(actions) < _SAMPLED_STEPS:
+            actions.append(agent.choose(observation, read_mask(observation, info)))
+            observation, _, terminated, truncated, info = env.step(actions[-1])
+            ended = terminated or truncated
+    figure, (panel,) = panels(width=6.4, height=4)
+    for entry, values in enumerate(np.reshape(actions, (len(actions), -1)).T[:10]):
+        panel.plot(values, label=f"action[{entry}]", **line_style(entry))
+    panel.set(xlabel="step", ylabel="action", title="One greedy episode")
+    figure.legend(loc="outside right upper", frameon=False)
+    return figure
 
 
 def _lake(agent: "Agent", tiles: np.ndarray) -> Figure:
@@ -59,7 +82,7 @@ def _lake(agent: "Agent", tiles: np.ndarray) -> Figure:
     values[live] = q.max(1)
     figure, (panel,) = panels(width=5.4, height=4.6)
     panel.set_facecolor("0.85")
-    figure.colorbar(panel.imshow(values.reshape(tiles.shape), cmap="summer"), label="best Q-value")
+    figure.colorbar(panel.imshow(values.reshape(tiles.shape), cmap="summer"), label=f"best {_quantity(agent)}")
     marks = dict(zip(live, (_ARROWS[action] for action in q.argmax(1)), strict=True))
     for state, ((row, column), tile) in enumerate(np.ndenumerate(tiles)):
         text, size = (marks[state], 90) if state in marks else ({"H": "hole", "G": "goal"}.get(tile, ""), 44)
@@ -73,18 +96,18 @@ def _lake(agent: "Agent", tiles: np.ndarray) -> Figure:
 def _table(agent: "Agent", rows: np.ndarray) -> Figure:
     q = agent.predict(rows)
     figure, (panel,) = panels(width=max(5, 2 + 0.22 * len(rows)), height=max(2.8, 1.5 + 0.25 * q.shape[1]))
-    figure.colorbar(panel.imshow(q.T, aspect="auto", cmap="viridis"), label="Q-value")
+    figure.colorbar(panel.imshow(q.T, aspect="auto", cmap="viridis"), label=_quantity(agent))
     panel.plot(q.argmax(1), "o", color="white", markeredgecolor="black")
     names = [",".join(f"{value:g}" for value in row) for row in rows]
     panel.set_xticks(range(len(rows)), names, rotation=90 * (rows.shape[1] > 1), fontsize=8)
     panel.set_yticks(range(q.shape[1]), list(map(str, agent.actions)))
-    panel.set(xlabel="observation", ylabel="action", title="Q-values, with the greedy action marked")
+    panel.set(xlabel="observation", ylabel="action", title="The greedy action is marked")
     return figure
 
 
 def _trajectory(agent: "Agent", env: gym.Env) -> Figure:
     assert agent.layout
-    observations, actions, ended, read_mask = [], [], True, mask_reader(env, agent.options.masks)
+    observations, actions, ended, read_mask = [], [], True, mask_reader(env, len(agent.actions), agent.options.masks)
     for step in range(_SAMPLED_STEPS):
         if ended or step % 125 == 0:
             observation, info = env.reset(seed=step)

@@ -48,6 +48,7 @@ _NOISE_HEADINGS = {
     "solved": "solved",
     "return": "final return",
     "changed_share": "share of actions changed",
+    "policy_shift": "policy shift",
     "two_qubit_gates": "two-qubit gates",
 }
 _NOTES = {

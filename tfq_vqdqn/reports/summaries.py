@@ -98,6 +98,7 @@ def noise(results: Results) -> pd.DataFrame:
                 **_columns("return", bootstrapped_iqm(runs["mean_return"].to_numpy())),
                 "solved": np.nan if target is None else sum(reaches(value, target) for value in runs["mean_return"]),
                 "changed_share": runs["changed_share"].mean(),
+                "policy_shift": runs["policy_shift"].mean(),
                 "two_qubit_gates": runs["two_qubit_gates"].max(),
             }
         )
@@ -123,7 +124,9 @@ def curves(results: Results) -> pd.DataFrame:
                 }
                 for kind, values in series.items():
                     if values is not None and values.count():
-                        sampled[kind].append(values.dropna().reindex(grid, method="ffill").to_numpy())
+                        sampled[kind].append(
+                            values.dropna().groupby(level=0).last().reindex(grid, method="ffill").to_numpy()
+                        )
             for kind, rows in sampled.items():
                 # Carried on, the exploring play of runs that stopped early would look like a failure to learn.
                 shown = grid <= (runs["steps"].median() if kind == "training" else longest)

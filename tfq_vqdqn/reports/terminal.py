@@ -9,7 +9,8 @@ from rich.table import Table
 
 
 def print_evaluations(noiseless: dict[str, Any], noisy: list[dict[str, Any]], states: bool) -> None:
-    rows = []
+    shares = {"changed_share": "actions changed", "policy_shift": "policy shift"}
+    shares, rows = {key: heading for key, heading in shares.items() if noisy and noisy[0][key] is not None}, []
     for result in [noiseless, *noisy]:
         interval = "{:.4g} to {:.4g}".format(*result["interval"]) if result["interval"] else ""
         row = [
@@ -18,8 +19,8 @@ def print_evaluations(noiseless: dict[str, Any], noisy: list[dict[str, Any]], st
             f"{result['mean_return']:.4g}",
             interval,
         ]
-        rows.append([*row, f"{result['changed_share']:.0%}"] if result.get("states") else row)
-    print_table(["device", "shots", "return", "95% interval", *["actions changed"] * bool(noisy)], rows)
+        rows.append([*row, *(f"{result[key]:.0%}" if key in result else "" for key in shares)])
+    print_table(["device", "shots", "return", "95% interval", *shares.values()], rows)
     for result in {r["device"]: r for r in sorted(noisy, key=lambda r: r["shots"] or math.inf)}.values():
         print(
             "{device}: qubits {layout}, depth {depth}, {two_qubit_gates} two-qubit gates, on {simulator}.".format(
@@ -36,7 +37,7 @@ def print_evaluations(noiseless: dict[str, Any], noisy: list[dict[str, Any]], st
             print(f"{max(needs):,} shots keep each visited state's action 95% of the time.")
     if cut := sum(result["cut"] for result in [noiseless, *noisy]):
         print(f"The step limit cut {cut} episode(s) short.")
-    for result in noisy if states else []:
+    for result in noisy if states and noisy[0]["states"] else []:
         print(f"\n{result['device']}, {result['shots'] or 'exact'} shots")
         headings = [key.replace("_", " ") for key in result["states"][0]]
         print_table(headings, [list(map(_cell, state.values())) for state in result["states"]])

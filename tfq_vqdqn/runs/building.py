@@ -43,16 +43,22 @@ def build_agent(config: Config, env: gym.Env, recycle: str | None = None) -> Age
         network = _build_network(config, env)
         if recycle:
             _spare.key, _spare.network = key, network
-    agent = agent_class(network, seed=config.seed, **dict(config.agent))
+    options, on_policy = dict(config.agent), KINDS[config.agent.kind].on_policy
+    if config.classical_twin and options.get("critic") == "circuit":
+        options["critic"] = "network"
+    agent = agent_class(network, seed=config.seed, **options)
     settings = config.optimizer.model_dump(exclude_none=True)
     optimizer, loss, rates = (_OPTIMIZERS[settings.pop("kind")], settings.pop("loss"), settings.pop("learning_rates"))
     agent.compile(
         optimizer(**settings),
-        loss,
+        *[] if on_policy else [loss],
         engine="tfq" if config.engine == "tfq" else "fused",
-        learning_rates={} if config.classical_twin else rates,
+        learning_rates={
+            k: rate for k, rate in rates.items() if k in ("critic", "log_std") or not config.classical_twin
+        },
         device=run_device(config.device, config.seed),
     )
+    agent.bind(env)
     return agent
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import tomli_w
 
 from tfq_vqdqn.configs.schema import Config
-from tfq_vqdqn.configs.sources import load_config
+from tfq_vqdqn.configs.sources import stored_config
 from tfq_vqdqn.engines import has_tfq
 from tfq_vqdqn.files import MODEL_FILE
 
@@ -69,7 +69,7 @@ def read_config(folder: Path) -> Config:
     if not (folder / CONFIG).is_file() or not (folder / VERSIONS).is_file():
         raise ValueError(f"{folder} is not a run folder: it lacks {CONFIG} or {VERSIONS}")
     read_json(folder / VERSIONS)
-    return load_config(folder / CONFIG)
+    return stored_config(folder / CONFIG)
 
 
 def is_finished(folder: Path) -> bool:

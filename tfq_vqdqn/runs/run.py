@@ -69,11 +69,11 @@ def train(
 
 def load_source(source: str | Path | Mapping[str, Any], code: Sequence[Any], *overrides: Mapping[str, Any]) -> Config:
     """As `load_config`, but a run folder's config uses only the code that `code` or `overrides` names."""
-    config = load_config(source, *overrides)
     if not folder.is_stored_config(source):
         if code:
             raise ValueError("--env and code= are for a stored run; any other source names its code itself")
-        return config
+        return load_config(source, *overrides)
+    config = load_config(folder.read_config(Path(str(source)).parent).to_table(), *overrides)
     return with_named_code(config, [*code, *_code_named_in(overrides)], trains=True)
 
 

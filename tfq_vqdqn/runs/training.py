@@ -46,7 +46,14 @@ def train_and_test(
         started = time.perf_counter()
         with checkpoint.catching_signals() if checkpoint else nullcontext():
             listeners = [callback for callback in (evaluation, *callbacks, checkpoint) if callback]
-            agent.fit(env, episodes and episodes - agent.episodes, steps and steps - agent.steps, listeners, verbose)
+            several = getattr(config.agent, "environments", 1) > 1
+            agent.fit(
+                make_env if several else env,
+                episodes and episodes - agent.episodes,
+                steps and steps - agent.steps,
+                listeners,
+                verbose,
+            )
         seconds = time.perf_counter() - started + agent.notes.get("fit_seconds", 0)
         agent.notes = {}
 
@@ -69,6 +76,7 @@ def train_and_test(
         "path": agent.path,
         "simulator": device and device.simulator,
         "parameters": agent.count_params(),
+        "critic_parameters": critic.count_params() if (critic := getattr(agent, "critic", None)) else 0,
         "mean_return": final.mean_return,
         "solved": None if config.target is None else reaches(final.mean_return, config.target),
         "steps_to_solve": solved_at and solved_at[0],

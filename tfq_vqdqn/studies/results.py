@@ -31,6 +31,7 @@ _DEVICE_COLUMNS = [
     "simulator",
     "mean_return",
     "changed_share",
+    "policy_shift",
     "depth",
     "two_qubit_gates",
 ]
@@ -79,7 +80,14 @@ def read_results(path: Path) -> Results:
         judged = configs[run["variant"]].target is not None and run["status"] != "missing"
         run["solved"] = bool(run.get("solved")) if judged else None
     table = pd.DataFrame(runs, columns=_RUN_COLUMNS).astype({**dict.fromkeys(_NUMBERS, float), "solved": "boolean"})
-    return Results(path, title, configs, table, pd.DataFrame(devices, columns=_DEVICE_COLUMNS), libraries)
+    return Results(
+        path,
+        title,
+        configs,
+        table,
+        pd.DataFrame(devices, columns=_DEVICE_COLUMNS).astype({"changed_share": float, "policy_shift": float}),
+        libraries,
+    )
 
 
 def _read_run(path: Path, variant: str, seed: int, place: str) -> dict[str, Any]:
