@@ -1,4 +1,4 @@
-"""Puts a circuit between two Dense layers, and trains all three on TensorFlow Quantum."""
+"""Puts a circuit between two Dense layers, and trains all three."""
 
 import cirq
 import gymnasium as gym

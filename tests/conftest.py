@@ -23,6 +23,17 @@ needs_tfq = pytest.mark.skipif(not has_tfq(), reason="TensorFlow Quantum is not 
 ENGINES = [pytest.param("tfq", marks=needs_tfq), "fused"]
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """Where TensorFlow Quantum is missing, a test that comes to ask for it is skipped from there on."""
+    try:
+        return (yield)
+    except ValueError as error:
+        if has_tfq() or "TensorFlow Quantum is not installed" not in str(error):
+            raise
+        pytest.skip("TensorFlow Quantum is not installed")
+
+
 @pytest.fixture
 def lake():
     return gym.make("vqdqn/FrozenLake-v0")

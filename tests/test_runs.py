@@ -5,7 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import gymnasium as gym
 import numpy as np
 import pytest
 from conftest import flat
@@ -115,16 +114,6 @@ def test_a_classical_twin_matches_the_circuits_size():
         "cartpole", engine="fused", steps=10, overrides={"classical_twin": True, "test.episodes": 1}, verbose=0
     )
     assert isinstance(run.agent.network, vq.MLP) and abs(run.result["parameters"] - 64) <= 3
-
-
-@pytest.mark.parametrize("name", ["circuit", "table", "network"])
-def test_files_stored_in_format_1_still_open(name, tmp_path):
-    stored = HERE / "stored/format-1"
-    expected = json.loads((stored / "expected.json").read_text())[name]
-    agent = vq.load(stored / expected["path"])
-    np.testing.assert_allclose(agent.predict(expected["observations"]), expected["q"], atol=1e-5)
-    agent.fit(gym.make(**expected["env"]), steps=10, verbose=0)
-    np.testing.assert_allclose(agent.predict(expected["observations"]), expected["q_after_10_steps"], atol=1e-2)
 
 
 def test_a_study_stored_in_format_1_still_reports_and_its_run_resumes(tmp_path):

@@ -1,0 +1,53 @@
+"""What must hold with and without TensorFlow Quantum. CI also runs this file where that is not installed."""
+
+import json
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from conftest import python
+
+import tfq_vqdqn as vq
+from tfq_vqdqn.engines import has_tfq
+
+STORED = Path(__file__).parent / "stored"
+ENTRIES = [
+    pytest.param(path.parent, entry, id=f"{path.parent.name}-{name}")
+    for path in sorted(STORED.glob("*/expected.json"))
+    for name, entry in json.loads(path.read_text()).items()
+]
+
+
+@pytest.mark.parametrize(("folder", "expected"), ENTRIES)
+def test_files_from_every_format_and_kind_of_machine_open(folder, expected):
+    agent = vq.load(path := folder / expected["path"])
+    np.testing.assert_allclose(agent.predict(expected["observations"]), expected["q"], atol=1e-5)
+    if agent.engine != "table":
+        network = vq.keras.models.load_model(path / "model.keras" if path.is_dir() else path)
+        np.testing.assert_allclose(network(np.array(expected["observations"])), expected["q"], atol=1e-5)
+    agent.fit(gym.make(**expected["env"]), steps=10, verbose=0)
+    np.testing.assert_allclose(agent.predict(expected["observations"]), expected["q_after_10_steps"], atol=1e-2)
+
+
+def test_the_default_engine_trains_exports_and_plays_under_noise(lake, tmp_path):
+    run = vq.train("frozen-lake", 2, episodes=8 if has_tfq() else None, out=tmp_path / "run", verbose=0)
+    assert run.result["engine"] == ("tfq" if has_tfq() else "fused") and (has_tfq() or run.result["solved"])
+    assert run.agent.evaluate(lake, 2, vq.Device("lima")).noise.states
+    assert vq.export(run.agent, tmp_path / "qasm").exists()
+
+
+def test_the_operation_trains_a_policy_and_a_keras_model():
+    env = gym.make("Pendulum-v1")
+    agent = vq.PPO(model := vq.Hybrid.for_env(env, engine="fused", seed=0), rollout=32, seed=0)
+    agent.compile("nadam")
+    assert np.isfinite(agent.fit(env, steps=40, verbose=0).history["loss"][0]) and agent.path == "operation"
+    model.compile("adam", "mse")
+    losses = model.fit(np.eye(3), np.ones(3), epochs=3, verbose=0).history["loss"]
+    assert losses[-1] < losses[0]
+
+
+def test_without_tfq_its_engine_says_why_in_one_sentence():
+    code = "import sys; sys.modules['tensorflow_quantum'] = None; sys.argv[1:] = ['train', 'frozen-lake', '--engine=tfq']\n"
+    (message,) = python(code + "from tfq_vqdqn.cli import main; main()").stderr.splitlines()
+    assert "TensorFlow Quantum is not installed" in message and 'engine="fused"' in message
