@@ -1,4 +1,4 @@
-"""The kernels against Cirq, without TensorFlow, for trying them on another processor: python benchmarks/kernels_alone.py"""
+"""The kernels against Cirq to try them on another processor: python benchmarks/kernels_alone.py"""
 
 import platform
 
@@ -33,7 +33,5 @@ for size, batch in ((3, 11), (9, 1), (9, 8)):
     value_error = abs(simulation.outputs(features)[0, 0] - by_cirq(at))
     slope = simulation.gradients(features, np.ones((batch, 1)))[1][0, 0]
     slope_error = abs(slope - (by_cirq(at + 1e-5) - by_cirq(at - 1e-5)) / 2e-5)
-    print(
-        f"{platform.machine()}, {size} qubits, batch {batch}: value off by {value_error:.0e}, slope by {slope_error:.0e}"
-    )
+    print(f"{platform.machine()}, {size} qubits, batch {batch}: off by {value_error:.0e}, slope by {slope_error:.0e}")
     assert max(value_error, slope_error) < 1e-4

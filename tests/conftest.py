@@ -20,6 +20,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 needs_tfq = pytest.mark.skipif(not has_tfq(), reason="TensorFlow Quantum is not installed")
+# These Pythons lose their place when two members of a zip are read in turn, as Keras's own loader does (gh-127847).
+ZIP_SEEKS_WRONGLY = (3, 12) <= sys.version_info < (3, 12, 9) or (3, 13) <= sys.version_info < (3, 13, 2)
 ENGINES = [pytest.param("tfq", marks=needs_tfq), "fused"]
 
 

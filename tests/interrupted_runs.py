@@ -1,6 +1,6 @@
 """Run by test_runs.py: stops one run again and again, then lets it finish. Forks, to import only once."""
 
-import importlib
+import importlib.util
 import os
 import random
 import signal
@@ -12,7 +12,8 @@ import tfq_vqdqn as vq
 
 # Not TensorFlow Quantum: importing it starts threads, which a fork would lose.
 for library in ("tensorflow", "tf_keras", "cirq", "cirq_google", "numba", "pandas", "matplotlib.figure"):
-    importlib.import_module(library)
+    if importlib.util.find_spec(library):  # cirq_google comes with TensorFlow Quantum
+        importlib.import_module(library)
 
 engine, episodes, out = sys.argv[1], int(sys.argv[2]), Path(sys.argv[3])
 overrides = {"train.checkpoint_seconds": 0, "evaluation.stop": False, "evaluation.every": 3, "agent.batch_size": 4}

@@ -2,6 +2,7 @@ import tomllib
 
 import pytest
 import tomli_w
+from conftest import needs_tfq
 
 from tfq_vqdqn.configs.checking import checked
 from tfq_vqdqn.configs.sources import load_config, parse_assignment, preset_names
@@ -78,6 +79,7 @@ def test_changing_a_kind_drops_what_no_longer_applies():
         load_config("frozen-lake", {"agent.kind": "sarsa", "model.layers": 2})
 
 
+@needs_tfq
 def test_auto_falls_back_to_tfq_only_where_it_must():
     assert checked(load_config("frozen-lake", {"engine": "auto", "model.qubits": 23})).engine == "tfq"
     with pytest.raises(ValueError, match="GiB"):

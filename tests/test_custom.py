@@ -104,6 +104,8 @@ def test_a_stored_config_calls_no_function_even_of_a_loaded_module(tmp_path):
     path.write_text(path.read_text().replace("tasks:Side", "os:getcwd"))
     with pytest.raises(ValueError, match=r"code=\['os:getcwd'\]"):
         vq.train(path)
+    with pytest.raises(ValueError, match="stored run"):
+        vq.study(path, tmp_path / "study")
     assert vq.train(path, code=[Side], verbose=0).result["steps"] == 30
 
 

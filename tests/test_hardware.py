@@ -149,7 +149,9 @@ def test_after_a_crash_the_call_collects_its_jobs(solver):
     assert result.lengths == [6] and len(cloud.programs) == 6 and device.hardware.spent == 16_000
 
 
-def test_ctrl_c_cancels_the_job():
+def test_ctrl_c_cancels_the_job(request):
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     cloud, env = Cloud(), Scripted()
     agent = make_agent(env, model={"layers": 1}, batch_size=1)
     agent.compile(device=vq.Device(cloud.backend, 10))
@@ -157,7 +159,7 @@ def test_ctrl_c_cancels_the_job():
     def queued(job_id):
         if cloud.client.job_get.call_count == 1:
             threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
-        return {"state": {"status": "QUEUED"}}
+        return {"state": {"status": "QUEUED" if cloud.client.job_get.call_count < 5 else "CANCELLED"}}
 
     cloud.client.job_get.side_effect = queued
     with pytest.raises(KeyboardInterrupt):

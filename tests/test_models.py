@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import sympy
-from conftest import Scripted, flat, make_agent
+from conftest import Scripted, flat, make_agent, needs_tfq
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from references import central_differences, engine_gradient, paper_q, transitions_of
@@ -51,6 +51,7 @@ def test_loss_and_gradient_match_double_precision(lake, engine, double):
     np.testing.assert_allclose(gradient, central_differences(loss, weights), atol=1e-4)
 
 
+@needs_tfq
 def test_it_is_a_keras_model_on_a_pqc(lake, tmp_path):
     model = vq.QNetwork.for_env(lake, layers=2, seed=0)
     assert [weight.shape for weight in model.get_weights()] == [(24,), (4,)]

@@ -8,7 +8,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from conftest import python
+from conftest import needs_tfq, python
 from qiskit_aer.noise import NoiseModel
 from qiskit_ibm_runtime import Session
 from qiskit_ibm_runtime.fake_provider import FakeLimaV2
@@ -65,6 +65,7 @@ def test_tensorflow_may_be_imported_first():
     assert python(code, env=WITHOUT_SETTINGS).stdout == "(1, 2)\n"
 
 
+@needs_tfq
 def test_keras_3_gets_one_sentence():
     result = python("import tensorflow as tf; tf.keras.Model; import tfq_vqdqn as vq; vq.DQN", env=WITHOUT_SETTINGS)
     assert "import tfq_vqdqn before" in result.stderr.splitlines()[-1]

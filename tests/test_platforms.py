@@ -6,7 +6,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
-from conftest import python
+from conftest import ZIP_SEEKS_WRONGLY, python
 
 import tfq_vqdqn as vq
 from tfq_vqdqn.engines import has_tfq
@@ -23,7 +23,7 @@ ENTRIES = [
 def test_files_from_every_format_and_kind_of_machine_open(folder, expected):
     agent = vq.load(path := folder / expected["path"])
     np.testing.assert_allclose(agent.predict(expected["observations"]), expected["q"], atol=1e-5)
-    if agent.engine != "table":
+    if agent.engine != "table" and not ZIP_SEEKS_WRONGLY:
         network = vq.keras.models.load_model(path / "model.keras" if path.is_dir() else path)
         np.testing.assert_allclose(network(np.array(expected["observations"])), expected["q"], atol=1e-5)
     agent.fit(gym.make(**expected["env"]), steps=10, verbose=0)
@@ -48,6 +48,7 @@ def test_the_operation_trains_a_policy_and_a_keras_model():
 
 
 def test_without_tfq_its_engine_says_why_in_one_sentence():
-    code = "import sys; sys.modules['tensorflow_quantum'] = None; sys.argv[1:] = ['train', 'frozen-lake', '--engine=tfq']\n"
+    code = "import sys; sys.modules['tensorflow_quantum'] = None\n"
+    code += "sys.argv[1:] = ['train', 'frozen-lake', '--engine=tfq']\n"
     (message,) = python(code + "from tfq_vqdqn.cli import main; main()").stderr.splitlines()
     assert "TensorFlow Quantum is not installed" in message and 'engine="fused"' in message

@@ -97,7 +97,9 @@ def test_the_critic_bootstraps_at_a_time_limit(ending, value):
     agent = policy_agent(env := Scripted(observations=[0], length=1, ending=ending), gamma=0.5, rate=0.01)
     agent.fit(env, steps=8000, verbose=0)
     centre, spread = agent._return_scale()
-    assert centre + spread * float(agent.critic.from_features(agent.encoding([0]))) == pytest.approx(value, abs=0.03)
+    assert centre + spread * float(agent.critic.from_features(agent.encoding([0]))[0, 0]) == pytest.approx(
+        value, abs=0.03
+    )
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)

@@ -10,7 +10,7 @@ import cirq
 import numpy as np
 import pytest
 import sympy
-from conftest import Scripted, flat, make_agent, python
+from conftest import Scripted, flat, make_agent, needs_tfq, python
 from tasks import Side, side_agent, trained
 
 import tfq_vqdqn as vq
@@ -72,6 +72,7 @@ def test_two_processes_cannot_cross_cached_kernels(tmp_path):
     assert first.load(0) is None
 
 
+@needs_tfq
 def test_after_a_fork_it_works_or_says_why_not():
     code = """
 import multiprocessing, gymnasium as gym, tfq_vqdqn as vq

@@ -5,6 +5,7 @@ import json
 import os
 import shlex
 import signal
+import subprocess
 import sys
 import warnings
 from pathlib import Path
@@ -80,7 +81,7 @@ def train(
             own = _env_flags([name for name in code_in(config, trains=True) if ":" in name])
             print(
                 "Stopped. Go on with:",
-                shlex.join(["vqdqn", "train", "--resume", "--out", str(out), *own]),
+                _command("train", "--resume", "--out", str(out), *own),
                 file=sys.stderr,
             )
         raise
@@ -209,7 +210,7 @@ def study(
 
     done = run_study(source, out, seeds, workers, scheduler, _overrides(assignments))
     print(f"{done.finished} runs finished, {done.failed} failed, {done.reused} were already there.")
-    print(f"Next: vqdqn report {shlex.quote(str(out))}")
+    print("Next:", _command("report", str(out)))
     if done.failed:
         failures = done.results.query("status == 'failed'")
         raise ValueError(f"the first failure, in {out / failures['folder'].iloc[0]}: {failures['error'].iloc[0]}")
@@ -271,6 +272,11 @@ def devices() -> None:
     print_table(["device", "qubits"], rows)
 
 
+def _command(*words: str) -> str:
+    """As the user's shell takes it."""
+    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)(["vqdqn", *words])
+
+
 def _env_flags(names: list[str]) -> list[str]:
     return [part for name in names for part in ("--env", name)]
 
@@ -282,13 +288,14 @@ def _overrides(assignments: list[str] | None) -> dict[str, Any]:
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # on Windows, a pipe is not UTF-8
     sys.path.append(os.getcwd())  # for environments named as module:Class
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     warnings.formatwarning = lambda message, *_, **__: f"Note: {message}\n"
     try:
         app()
     except NeedsUserCode as error:
-        command = shlex.join(["vqdqn", *sys.argv[1:], *_env_flags(error.names)])
+        command = _command(*sys.argv[1:], *_env_flags(error.names))
         sys.exit(f"Error: {error.reason}. If you trust it, run:\n  {command}")
     except (ValueError, OSError) as error:
         if place_in_user_code(error):

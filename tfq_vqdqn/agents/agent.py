@@ -11,35 +11,28 @@ import gymnasium as gym
 import numpy as np
 
 from tfq_vqdqn.agents import archive
+from tfq_vqdqn.agents.evaluating import evaluate
 from tfq_vqdqn.agents.options import AgentOptions
 from tfq_vqdqn.callbacks.callback_list import CallbackList
 from tfq_vqdqn.devices.options import Estimate
 from tfq_vqdqn.envs import masks
 from tfq_vqdqn.envs.normalisers import Normalisers, Statistics
 from tfq_vqdqn.envs.wrappers import step_limit
-from tfq_vqdqn.evaluation.greedy import MAX_TABLE_STATES
-from tfq_vqdqn.evaluation.play import Evaluation, Policy, play
+from tfq_vqdqn.evaluation.play import Evaluation, Policy
 from tfq_vqdqn.models.backend import keras
 from tfq_vqdqn.models.keras_internals import KerasModelFace
 from tfq_vqdqn.observations.actions import Actions, actions_config, actions_from_config, discrete_actions, spaces_of
 from tfq_vqdqn.observations.layout import Layout
-from tfq_vqdqn.seeding import derive_seed, resolve_seed
-from tfq_vqdqn.settings import Count, Settings, Whole
+from tfq_vqdqn.seeding import resolve_seed
+from tfq_vqdqn.settings import Settings, Whole
 
 if TYPE_CHECKING:
     from tfq_vqdqn.devices.device import Device
-
-_MOST_SIDE_BY_SIDE = 256
 
 
 class _Counts(Settings):
     episodes: Whole | None = None
     steps: Whole | None = None
-
-
-class _Episodes(Settings):
-    episodes: Count
-    max_steps: Count | None
 
 
 class Agent(KerasModelFace, ABC):
@@ -66,7 +59,7 @@ class Agent(KerasModelFace, ABC):
         self._training_envs: list[Any] = []
         self._normalisers: Normalisers | None = None
         self._statistics: Statistics = {}
-        self._env_was_borrowed = False
+        self.env_was_borrowed = False  # by an evaluation, so that an episode under way must be repeated
 
     @property
     def options(self) -> Any:
@@ -172,63 +165,7 @@ class Agent(KerasModelFace, ABC):
             max_steps: Where to cut an episode; see `step_limit`. The result counts those that were cut.
             table: On a small discrete task, read every state once, in one job, and play all episodes on those values.
         """
-        asked = _Episodes(episodes=episodes, max_steps=max_steps)
-        first_seed = derive_seed(self.seed if seed is None else resolve_seed(seed), "evaluation")
-        with ExitStack() as stack:
-            stack.enter_context(self.holding_still())
-            envs = self._open(env, min(asked.episodes, _MOST_SIDE_BY_SIDE) if device and not table else 1, stack)
-            limit = asked.max_steps or self.step_limit(envs[0])
-
-            def play_on(chosen: "Device | None") -> Evaluation:
-                return play(
-                    envs,
-                    self.greedy_policy(chosen, table),
-                    self.actions,
-                    asked.episodes,
-                    first_seed,
-                    limit,
-                    self.options.masks,
-                )
-
-            with (
-                device.one_call(lambda: self._cost_of_play(play_on(None), len(envs), table))
-                if device
-                else nullcontext()
-            ):
-                return play_on(device)
-
-    def _open(self, env: gym.Env | Callable[[], gym.Env], wanted: int, stack: ExitStack) -> list[gym.Env]:
-        """Environments for evaluation, on training's statistics until `stack` closes."""
-        envs: list[gym.Env] = []
-        statistics = self.statistics
-        for _ in range(wanted if callable(env) else 1):
-            if not isinstance(one := env() if callable(env) else env, gym.Env):
-                raise ValueError(
-                    f"evaluation needs one gymnasium environment, or a function that makes one, got {one!r:.80}"
-                )
-            self.bind(one)
-            if any(one.unwrapped is other.unwrapped for other in envs):
-                break  # the function hands out one environment again and again
-            envs.append(one)
-            if self.trains_on(one):
-                self._env_was_borrowed = True
-            elif callable(env):
-                stack.callback(one.close)
-            if (normalisers := Normalisers(one)) or statistics:
-                stack.enter_context(normalisers.frozen_at(statistics))
-        return envs
-
-    def _cost_of_play(self, rehearsal: Evaluation, side_by_side: int, table: bool) -> Estimate:
-        """Episodes are taken to last as long as they do without noise."""
-        assert self.layout
-        if table:
-            return self.cost_of_reading(len(self.all_rows()))
-        steps = sum(rehearsal.lengths)
-        tip = "" if side_by_side > 1 else "Given a function that makes the environment, episodes would share jobs. "
-        if 0 < self.layout.state_count < min(steps, MAX_TABLE_STATES):
-            tip += f"With table=True, one job would read all {len(self.all_rows())} states."
-        jobs = max(*rehearsal.lengths, math.ceil(steps / side_by_side))
-        return Estimate(jobs, self.cost_of_reading(steps).circuits, "about ", tip)
+        return evaluate(self, env, episodes, device, seed, max_steps, table)
 
     def choose(self, observation: Any, mask: Any = None) -> Any:
         """The greedy action, ready for `env.step`, of those that `mask` or the observation's own mask allows."""

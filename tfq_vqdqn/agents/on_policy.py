@@ -69,7 +69,7 @@ class OnPolicyAgent(PolicyAgent):
 
         listeners.begin_episode(self.episodes)
         while self._log_episodes(last_episode, listeners) and self.steps < last_step:
-            if self._env_was_borrowed:
+            if self.env_was_borrowed:
                 self._put_back(crowd, envs)
             if monotonic() > listeners.next_pulse:
                 listeners.pulse()
@@ -149,7 +149,7 @@ class OnPolicyAgent(PolicyAgent):
 
     def _put_back(self, crowd: Crowd, envs: list[Any]) -> None:
         assert self._seats
-        self._env_was_borrowed, normalisers = False, [Normalisers(env) for env in envs]
+        self.env_was_borrowed, normalisers = False, [Normalisers(env) for env in envs]
         with ExitStack() as stack:
             for own in normalisers:
                 stack.enter_context(own.frozen_at({}))

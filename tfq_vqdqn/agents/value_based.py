@@ -87,12 +87,12 @@ class ValueAgent(Agent):
             episode.state, mask = encode(observation), read_mask(observation, info)
             check_allows_any(mask)
         state, explores, taken = episode.state, episode.explores, episode.taken
-        self._env_was_borrowed, ended, finished = bool(taken), False, False
+        self.env_was_borrowed, ended, finished = bool(taken), False, False
 
         while not ended:
             if before_step:
                 before_step(len(taken), {})
-            if self._env_was_borrowed:
+            if self.env_was_borrowed:
                 observation, info = self._repeat(env, start, number, episode)
                 if observation is None or not np.array_equal(encode(observation), state):
                     break  # this environment's episodes do not follow from their seeds
@@ -141,7 +141,7 @@ class ValueAgent(Agent):
 
     def _repeat(self, env: gym.Env, start: Starter, number: int, episode: _Episode) -> tuple[Any, Any]:
         """The observation and info after the episode's actions so far, or None twice if it now ends sooner."""
-        self._env_was_borrowed, self.statistics = False, episode.first_statistics
+        self.env_was_borrowed, self.statistics = False, episode.first_statistics
         observation, info = start(number)
         for action in episode.taken:
             observation, _, terminated, truncated, info = env.step(self.actions[action])

@@ -81,8 +81,8 @@ class NoiseReport:
         if not self._has_margins or len(self._runners) > 1:
             return []
         ideal, (q, covariances) = map(best_allowed, self._ideal, self._masks), self._noisy
-        states = zip(self._rows.tolist(), self._visited, self._masks, ideal, q, covariances, strict=True)
-        return [_margin(*state, self.device.shots) for state in states]
+        shots = [self.device.shots] * len(self._rows)
+        return list(map(_margin, self._rows.tolist(), self._visited, self._masks, ideal, q, covariances, shots))
 
     @property
     def changed_share(self) -> float | None:

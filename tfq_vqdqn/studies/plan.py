@@ -16,6 +16,7 @@ from tfq_vqdqn.configs.environments import EnvMaker, env_maker
 from tfq_vqdqn.configs.references import as_reference, code_of
 from tfq_vqdqn.configs.schema import Config
 from tfq_vqdqn.configs.sources import Table, load_config, normalised, read_table
+from tfq_vqdqn.runs.folder import is_stored_config
 from tfq_vqdqn.settings import Count, Settings, Whole
 from tfq_vqdqn.user_code import place_in_user_code
 
@@ -49,6 +50,8 @@ def plan_study(source: str | Path | Mapping[str, Any], overrides: Mapping[str, A
 
     The seeds of an `earlier` call on the same folder stay in the study, unless `overrides` gives their number.
     """
+    if is_stored_config(source):
+        raise ValueError(f"{source} belongs to a stored run: copy it elsewhere, without its seed, to study it")
     base, overrides = normalised(read_table(source)), normalised(overrides)
     counted = "seeds" in overrides
     given = {key: layer.pop(key) for layer in (base, overrides) for key in _StudyKeys.model_fields if key in layer}
