@@ -4,7 +4,7 @@ import zipfile
 
 import numpy as np
 import pytest
-from conftest import flat, make_agent, python
+from conftest import ZIP_SEEKS_WRONGLY, flat, make_agent, python
 
 import tfq_vqdqn as vq
 from tfq_vqdqn.models.backend import keras
@@ -57,6 +57,7 @@ def test_a_new_process_gives_the_same_values_and_optimizer_state(saved):
     )
 
 
+@pytest.mark.skipif(ZIP_SEEKS_WRONGLY, reason="this Python's zipfile misleads Keras")
 def test_keras_opens_the_network_in_an_agent_file(saved):
     np.testing.assert_allclose(
         keras.models.load_model(saved)(np.arange(16)), vq.load(saved).predict(range(16)), atol=1e-5
