@@ -1,6 +1,6 @@
 """The preset tsp-10 against the exact optimum, on instances that training never saw.
 
-python benchmarks/tsp.py [--seeds 10] [--first-seed 0] [KEY=VALUE ...]
+python benchmarks/tsp.py [--seeds 10] [--first-seed 100] [KEY=VALUE ...]
 """
 
 import argparse
@@ -15,7 +15,7 @@ from tfq_vqdqn.tsp import equivariant_model
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("changes", nargs="*")
 parser.add_argument("--seeds", type=int, default=10)
-parser.add_argument("--first-seed", type=int, default=0)
+parser.add_argument("--first-seed", type=int, default=100)
 parser.add_argument("--instances", type=int, default=1000)
 arguments = parser.parse_args()
 overrides = {key: value for text in arguments.changes for key, value in parse_assignment(text).items()}
