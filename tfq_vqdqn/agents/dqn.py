@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -115,8 +114,7 @@ class DQN(NetworkAgent, ValueAgent):
             if self._observer and (options.memory, options.batch_size) != (before.memory, before.batch_size):
                 self._memory = self._memory.resized(options.memory, options.batch_size)
             self._options, self._target_update = options, options.steps_between_refreshes
-            if self._learner.settings and not self._learner.missing_device:
-                self.use_settings(self._learner.settings)
+            self.reapply_settings()
 
     def greedy_policy(self, device: "Device | None", table: bool = False) -> Policy:
         return greedy_policy(self._learner, self.observer.model_encoding, device, table)
@@ -131,21 +129,15 @@ class DQN(NetworkAgent, ValueAgent):
         self._hand_over_target()
         self._survey = self._observe if self.observer.survey else None
 
-    def training_call(self, episodes: int | None, steps: int | None) -> AbstractContextManager[None]:
-        def estimate() -> Estimate:
-            options, least = self.options, min(count for count in (episodes, steps) if count is not None)
-            first = max(self.steps, options.warmup, self.steps + options.batch_size - self._memory.added)
-            updates = max(0, (self.steps + least) // options.update_every - first // options.update_every)
-            greedy = round(
-                sum(1 - options.exploration(self.steps + k, self.episodes) for k in range(min(least, 10**5)))
-            )
-            circuits = updates * self.circuits_per_update() + self.cost_of_reading(greedy).circuits
-            tip = f"Each update takes {3 + options.double} jobs and {self.circuits_per_update():,} circuits."
-            return Estimate(
-                max(1, updates * (3 + options.double) + greedy), circuits, "at least " if episodes else "about ", tip
-            )
-
-        return self._learner.device.one_call(estimate) if self._learner.device else nullcontext()
+    def cost_of_training(self, steps: int) -> Estimate:
+        options = self.options
+        first = max(self.steps, options.warmup, self.steps + options.batch_size - self._memory.added)
+        updates = max(0, (self.steps + steps) // options.update_every - first // options.update_every)
+        greedy = round(sum(1 - options.exploration(self.steps + k, self.episodes) for k in range(min(steps, 10**5))))
+        jobs_each, circuits_each = 3 + options.double, self.circuits_per_update()
+        circuits = updates * circuits_each + self.cost_of_reading(greedy).circuits
+        tip = f"Each update takes {jobs_each} jobs and {circuits_each:,} circuits."
+        return Estimate(max(1, updates * jobs_each + greedy), circuits, tip=tip)
 
     def encoder(self) -> Callable[[Any], np.ndarray]:
         return self.observer.encode

@@ -111,6 +111,22 @@ class NetworkAgent(Agent):
     def use_settings(self, settings: CompileSettings) -> None:
         """`compile`, once its arguments are checked."""
 
+    def reapply_settings(self) -> None:
+        """After a change of options, if the agent is compiled."""
+        if self._learner.settings and not self._learner.missing_device:
+            self.use_settings(self._learner.settings)
+
+    @abstractmethod
+    def cost_of_training(self, steps: int) -> Estimate:
+        """What a backend would be sent for this many further steps."""
+
+    def training_call(self, episodes: int | None, steps: int | None) -> AbstractContextManager[None]:
+        def estimate() -> Estimate:
+            least = min(count for count in (episodes, steps) if count is not None)
+            return self.cost_of_training(least)._replace(bound="at least " if episodes else "about ")
+
+        return self._learner.device.one_call(estimate) if self._learner.device else nullcontext()
+
     def prepare_training(self) -> None:
         settings = self._learner.check_ready()
         if self._learner.is_stale:

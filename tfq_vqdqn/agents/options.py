@@ -81,6 +81,10 @@ class MonteCarloOptions(ValueOptions):
     kind: Literal["monte-carlo"] = "monte-carlo"
 
 
+# The weight groups that a policy has beside its actor's.
+POLICY_GROUPS = ("critic", "log_std")
+
+
 class PolicyOptions(AgentOptions):
     """Options of the policy-gradient agents. Defaults are those of Stable-Baselines3 where it has the option.
 

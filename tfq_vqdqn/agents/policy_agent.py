@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -86,8 +85,7 @@ class PolicyAgent(NetworkAgent):
         ):
             raise ValueError("the critic is built, so its options cannot change")
         super().take_options(options)
-        if self._learner.settings and not self._learner.missing_device:
-            self.use_settings(self._learner.settings)
+        self.reapply_settings()
 
     def actions_in(self, env: Any) -> Actions:
         return actions_of(env)
@@ -176,13 +174,8 @@ class PolicyAgent(NetworkAgent):
     def hardware_cost(self, evaluation_steps: int) -> int:
         return self._training_circuits(self.steps) + self.cost_of_reading(evaluation_steps).circuits
 
-    def training_call(self, episodes: int | None, steps: int | None) -> AbstractContextManager[None]:
-        def estimate() -> Estimate:
-            least = min(count for count in (episodes, steps) if count is not None)
-            jobs = max(1, least // max(1, len(self._training_envs)))
-            return Estimate(jobs, self._training_circuits(least), "at least " if episodes else "about ")
-
-        return self._learner.device.one_call(estimate) if self._learner.device else nullcontext()
+    def cost_of_training(self, steps: int) -> Estimate:
+        return Estimate(max(1, steps // max(1, len(self._training_envs))), self._training_circuits(steps))
 
     def get_state(self) -> archive.Contents:
         contents = super().get_state()

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from tfq_vqdqn.agents.kinds import KINDS
+from tfq_vqdqn.agents.options import POLICY_GROUPS
 from tfq_vqdqn.circuits.variational import VariationalCircuit
 from tfq_vqdqn.configs.environments import make_env
 from tfq_vqdqn.configs.schema import Config
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
 
 # The built-in models have these unless an option takes them away.
 _OPTIONAL_GROUPS = {"angles", "input_scale", "output_scale", "bias", "kernel", "circuit"}
-_POLICY_GROUPS = {"critic", "log_std"}
 
 
 def checked(config: Config, among_variants: bool = False) -> Config:
@@ -49,7 +49,7 @@ def checked(config: Config, among_variants: bool = False) -> Config:
             raise ValueError('agent.critic: "circuit" copies the shape of the actor\'s circuit, and a network has none')
     rates = config.optimizer.learning_rates
     for name in rates.keys() - set(groups):
-        spare = name in _POLICY_GROUPS or (among_variants and name in _OPTIONAL_GROUPS)
+        spare = name in POLICY_GROUPS or (among_variants and name in _OPTIONAL_GROUPS)
         if getattr(config.model, name, None) is not False and not spare:
             raise ValueError(
                 f"optimizer.learning_rates.{name}: the model has no such weights; {suggest(name, groups)} "

@@ -1,6 +1,5 @@
 """The schema of a run. Presets, users' files and a run folder's config.toml all follow it."""
 
-import hashlib
 import json
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
@@ -9,6 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from tfq_vqdqn.agents.kinds import KINDS
 from tfq_vqdqn.agents.options import DQNOptions
+from tfq_vqdqn.configs.code_identity import short_digest
 from tfq_vqdqn.configs.references import Reference
 from tfq_vqdqn.devices.options import MAX_SHOTS, DeviceOptions
 from tfq_vqdqn.engines import default_engine
@@ -203,6 +203,4 @@ class Config(Settings):
         """Equal for configs that, on equal seeds, give equal results."""
         table = self.to_table()
         del table["description"], table["seed"], table["train"]["checkpoint_seconds"]
-        return hashlib.blake2b(
-            json.dumps(_without_later_defaults(table), sort_keys=True).encode(), digest_size=6
-        ).hexdigest()
+        return short_digest(json.dumps(_without_later_defaults(table), sort_keys=True).encode())

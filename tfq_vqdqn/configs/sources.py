@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tfq_vqdqn.agents.kinds import KINDS
-from tfq_vqdqn.agents.options import AgentOptions
+from tfq_vqdqn.agents.options import POLICY_GROUPS, AgentOptions
 from tfq_vqdqn.configs.environments import known_env_id, make_env, registered_env_ids
 from tfq_vqdqn.configs.references import as_reference
 from tfq_vqdqn.configs.schema import NETWORK_KEYS, Config
@@ -136,7 +136,7 @@ def merge(base: Table, layer: Mapping[str, Any]) -> Table:
     if _kind(merged, "model") != _kind(base, "model") and isinstance(base.get("optimizer"), dict):
         inherited = {key: value for key, value in base["optimizer"].items() if key != "learning_rates"}
         rates = base["optimizer"].get("learning_rates", {})
-        inherited["learning_rates"] = {name: rates[name] for name in ("critic", "log_std") if name in rates}
+        inherited["learning_rates"] = {name: rates[name] for name in POLICY_GROUPS if name in rates}
         return _merged({**base, "optimizer": inherited}, layer)
     return merged
 

@@ -93,7 +93,8 @@ class _DevicePlayer:
         rows, masks = np.array([row for row, _ in self._visited.values()]), [mask for _, mask in self._visited.values()]
         all_read = (self._device.simulated or self._table) and all(mask is None for mask in masks)
         if all_read and 0 < encoding.layout.state_count <= MAX_REPORTED_STATES:
-            rows, masks = encoding.all_rows(), [None] * len(encoding.all_rows())
+            rows = encoding.all_rows()
+            masks = [None] * len(rows)
         keys, measured = [state.tobytes() for state in encoding(rows)], None
         if not self._device.simulated:
             by_state = [[np.mean(setting, 0) for setting in zip(*self._measured[key], strict=True)] for key in keys]

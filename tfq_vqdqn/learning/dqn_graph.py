@@ -10,7 +10,7 @@ from tfq_vqdqn.envs.masks import Mask, best_allowed
 from tfq_vqdqn.learning.learner import Learner, guarded
 from tfq_vqdqn.learning.replay import ReplayMemory
 from tfq_vqdqn.models.backend import keras, tf
-from tfq_vqdqn.models.circuit_layer import circuit_layers
+from tfq_vqdqn.models.circuit_layer import circuit_layers, takes_shots
 from tfq_vqdqn.models.encoded import EncodedModel
 from tfq_vqdqn.models.keras_internals import Graph
 from tfq_vqdqn.models.model_inputs import call_on_features, copy_of
@@ -145,8 +145,7 @@ class ThriftyUpdate(GraphUpdate):
 
     def __init__(self, learner: Learner, actions: int, double: bool) -> None:
         super().__init__(learner, actions, double)
-        devices = [learner.device or layer.device for layer in circuit_layers(learner.model)]
-        self._sampled = any(device and device.shots for device in devices)
+        self._sampled = takes_shots(learner.model, learner.device)
         # A built-in network gives equal states equal values.
         self._repeatable = isinstance(learner.model, EncodedModel) and not self._sampled
         self._known_targets: dict[bytes, np.ndarray] = {}

@@ -8,7 +8,7 @@ import numpy as np
 from tfq_vqdqn.engines import Engine
 from tfq_vqdqn.learning.mirror import FlatWeights
 from tfq_vqdqn.models.backend import keras, tf
-from tfq_vqdqn.models.circuit_layer import Executor, circuit_layers
+from tfq_vqdqn.models.circuit_layer import Executor, circuit_layers, takes_shots
 from tfq_vqdqn.models.keras_internals import Graph
 from tfq_vqdqn.models.model_inputs import call_on_features
 from tfq_vqdqn.models.staging import Staged, staged
@@ -23,7 +23,7 @@ class GraphPredictor:
 
     def __init__(self, model: keras.Model, width: int, executor: Executor) -> None:
         self._model, self._width, self._executor = model, width, executor
-        self.repeatable = not any(device and device.shots for device in _devices(model, executor.device))
+        self.repeatable = not takes_shots(model, executor.device)
 
     def outputs(self, features: np.ndarray) -> np.ndarray:
         return self._graph(features)[0]
@@ -79,7 +79,3 @@ def new_predictor(
     if engine == "fused" and (stages := staged(model, device, whole)):
         return KernelPredictor(whole, width, stages)
     return GraphPredictor(model, width, Executor(engine, device))
-
-
-def _devices(model: keras.Model, device: "Device | None") -> list["Device | None"]:
-    return [device or layer.device for layer in circuit_layers(model)]

@@ -226,3 +226,8 @@ def with_circuit_and_device(config: dict[str, Any]) -> dict[str, Any]:
 
 def circuit_layers(model: keras.Model) -> list[CircuitLayer]:
     return [layer for layer in all_layers(model) if isinstance(layer, CircuitLayer)]
+
+
+def takes_shots(model: keras.Model, device: "Device | None") -> bool:
+    """Whether its outputs are sampled: on `device`, or else on its layers' own."""
+    return any(one and one.shots for one in (device or layer.device for layer in circuit_layers(model)))

@@ -7,6 +7,7 @@ import gymnasium as gym
 
 from tfq_vqdqn.agents.agent import Agent
 from tfq_vqdqn.agents.kinds import KINDS
+from tfq_vqdqn.agents.options import POLICY_GROUPS
 from tfq_vqdqn.configs.custom_model import custom_model
 from tfq_vqdqn.configs.schema import Config
 from tfq_vqdqn.devices.options import DeviceOptions
@@ -53,9 +54,7 @@ def build_agent(config: Config, env: gym.Env, recycle: str | None = None) -> Age
         optimizer(**settings),
         *[] if on_policy else [loss],
         engine="tfq" if config.engine == "tfq" else "fused",
-        learning_rates={
-            k: rate for k, rate in rates.items() if k in ("critic", "log_std") or not config.classical_twin
-        },
+        learning_rates={k: rate for k, rate in rates.items() if k in POLICY_GROUPS or not config.classical_twin},
         device=run_device(config.device, config.seed),
     )
     agent.bind(env)
