@@ -8,50 +8,20 @@ import importlib
 import os
 from typing import Any
 
-from tfq_vqdqn import envs
+import lazy_loader
+
+from tfq_vqdqn import envs  # noqa: F401  # which registers them
 
 # Both must be set before TensorFlow reads them. TensorFlow Quantum works only with Keras 2.
 os.environ["TF_USE_LEGACY_KERAS"] = "1"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
-_HOMES = {
-    "keras": "models.registered",
-    "CircuitLayer": "models.circuit_layer",
-    "QNetwork": "models.qnetwork",
-    "Hybrid": "models.hybrid",
-    "MLP": "models.mlp",
-    "RMSprop": "models.rmsprop",
-    "Device": "devices.device",
-    "DQN": "agents.dqn",
-    "PPO": "agents.ppo",
-    "REINFORCE": "agents.reinforce",
-    "QLearning": "agents.tabular",
-    "SARSA": "agents.tabular",
-    "MonteCarlo": "agents.tabular",
-    "ConstantEpsilon": "agents.exploration",
-    "LinearEpsilon": "agents.exploration",
-    "ExponentialEpsilon": "agents.exploration",
-    "PaperLakeEpsilon": "agents.exploration",
-    "GreedyEvaluation": "callbacks.greedy_evaluation",
-    "Evaluation": "evaluation.play",
-    "load": "agents.loading",
-    "export": "exports.export",
-    "Run": "runs.run",
-    "train": "runs.run",
-    "study": "studies.study",
-    "report": "reports.study_report",
-}
-__all__ = ["envs", *_HOMES]
+# The names are listed in __init__.pyi, where editors and type checkers read them too.
+_load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version(__name__)
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    globals()[name] = _load(name)
     return globals()[name]
-
-
-def __dir__() -> list[str]:
-    return __all__

@@ -21,3 +21,7 @@ def mean_interval(values: Sequence[float]) -> tuple[float, float] | None:
     lean = abs(skew) / math.sqrt(count)
     far = quantile + lean * (2 * quantile**2 + 1) / 3
     return (mean - error * (far if skew < 0 else quantile), mean + error * (far if skew > 0 else quantile))
+
+
+def return_text(mean: float, interval: Sequence[float] | None) -> str:
+    return f"{mean:.4g}" + (" (95% interval {:.4g} to {:.4g})".format(*interval) if interval else "")

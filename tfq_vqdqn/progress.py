@@ -1,8 +1,10 @@
-"""Progress bars, on standard error."""
+"""Progress bars, on standard error or in a notebook."""
 
 import time
 from collections import deque
+from html import escape
 from statistics import fmean
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -10,14 +12,45 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 _SECONDS_BETWEEN_DRAWS = 0.1
 
 
+class _NotebookProgress(Progress):
+    """Rewrites one line of a cell's output. Rich's own way there needs widgets."""
+
+    _shown: Any = None
+    _next_draw = 0.0
+
+    def start(self) -> None:
+        pass
+
+    def update(self, *arguments: Any, **options: Any) -> None:
+        super().update(*arguments, **options)
+        if time.monotonic() > self._next_draw:
+            self.stop()
+
+    def stop(self) -> None:
+        from IPython.display import display
+
+        for task in self.tasks:
+            text = f"{task.description} {task.completed:,.0f}/{task.total:,.0f} {task.fields['status']}"
+            html = f'<progress value="{task.completed}" max="{task.total}"></progress> {escape(text)}'
+            content = {"text/plain": text, "text/html": html}
+            if self._shown:
+                self._shown.update(content, raw=True)
+            else:
+                self._shown = display(content, raw=True, display_id=True)
+        self._next_draw = time.monotonic() + 2 * _SECONDS_BETWEEN_DRAWS
+
+
 def progress_bar(hidden: bool = False) -> Progress:
+    console = Console(stderr=True)
+    if console.is_jupyter and not hidden:
+        return _NotebookProgress(console=console, disable=True)
     return Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(bar_width=20),
         MofNCompleteColumn(),
         TimeRemainingColumn(elapsed_when_finished=True),
         TextColumn("{task.fields[status]}", markup=False),
-        console=Console(stderr=True),
+        console=console,
         redirect_stdout=False,
         disable=hidden,
     )

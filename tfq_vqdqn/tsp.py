@@ -25,5 +25,5 @@ def equivariant_model(env: Any, seed: int, layers: int = 1, init_spread: float =
 
     readouts = [[(last[u] * distance[min(u, v), max(u, v)], f"Z{u} Z{v}") for u in cities if u != v] for v in cities]
     inputs = [*distance.values(), *unvisited, *last]
-    options = {"rescale": "none", "bias": False, "init_spread": init_spread, "seed": seed}
+    options: dict[str, Any] = {"rescale": "none", "bias": False, "init_spread": init_spread, "seed": seed}
     return vq.QNetwork.from_circuit(env, circuit, readouts, inputs=inputs, **options)

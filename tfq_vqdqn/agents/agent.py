@@ -15,6 +15,7 @@ from tfq_vqdqn.agents.evaluating import evaluate
 from tfq_vqdqn.agents.options import AgentOptions
 from tfq_vqdqn.callbacks.callback_list import CallbackList
 from tfq_vqdqn.devices.options import Estimate
+from tfq_vqdqn.display import Rows, Summarised
 from tfq_vqdqn.envs import masks
 from tfq_vqdqn.envs.normalisers import Normalisers, Statistics
 from tfq_vqdqn.envs.wrappers import step_limit
@@ -35,7 +36,7 @@ class _Counts(Settings):
     steps: Whole | None = None
 
 
-class Agent(KerasModelFace, ABC):
+class Agent(Summarised, KerasModelFace, ABC):
     """Each kind of agent adds its way of gathering steps and learning from them.
 
     Attributes:
@@ -46,6 +47,7 @@ class Agent(KerasModelFace, ABC):
 
     options_class: ClassVar[type[AgentOptions]]
     log_columns: ClassVar[tuple[str, ...]]
+    gives_q_values: ClassVar[bool] = False
 
     def __init__(self, seed: int | None, options: dict[str, Any]) -> None:
         self._options: Any = self.options_class(**options)
@@ -155,6 +157,7 @@ class Agent(KerasModelFace, ABC):
         seed: int | None = None,
         max_steps: int | None = None,
         table: bool = False,
+        steps: int = 0,
     ) -> Evaluation:
         """Plays greedily, without changing how training goes on.
 
@@ -164,8 +167,9 @@ class Agent(KerasModelFace, ABC):
             seed: Seeds the episodes. By default they follow from the agent's seed, and differ from those of training.
             max_steps: Where to cut an episode; see `step_limit`. The result counts those that were cut.
             table: On a small discrete task, read every state once, in one job, and play all episodes on those values.
+            steps: Play further whole episodes until they add up to this many steps.
         """
-        return evaluate(self, env, episodes, device, seed, max_steps, table)
+        return evaluate(self, env, episodes, device, seed, max_steps, table, steps)
 
     def choose(self, observation: Any, mask: Any = None) -> Any:
         """The greedy action, ready for `env.step`, of those that `mask` or the observation's own mask allows."""
@@ -202,9 +206,17 @@ class Agent(KerasModelFace, ABC):
 
     def load_weights(self, filepath: str | Path) -> None:
         """Takes from a saved agent only its weights, and the normalising statistics that they were trained on."""
-        contents = archive.read(Path(filepath))
+        self.take_weights(archive.read(Path(filepath)))
+
+    def take_weights(self, contents: archive.Contents) -> None:
         self.set_weights(contents.group("weights"))
         self.statistics = contents.named("statistics")
+
+    def described(self) -> tuple[str, Rows]:
+        text = f"{type(self).__name__}: {self.count_params():,} parameters, engine {self.engine}, seed {self.seed}"
+        recent = self.log["return"][-20:]
+        trained = f"{self.steps:,} steps in {self.episodes:,} episodes; the last {len(recent)} averaged"
+        return f"{text}, " + (f"{trained} {np.mean(recent):.4g}" if recent else "not trained"), []
 
     def step_limit(self, env: gym.Env) -> int:
         """`max_episode_steps`, else the environment's own time limit, else 10,000."""
@@ -253,8 +265,7 @@ class Agent(KerasModelFace, ABC):
         self.steps, self.notes, self.actions = header["steps"], header["notes"], actions_from_config(header["actions"])
         self.layout = header["layout"] and Layout(**header["layout"])
         self.log = {name: column.tolist() for name, column in contents.named("log").items()}
-        self.statistics = contents.named("statistics")
-        self.set_weights(contents.group("weights"))
+        self.take_weights(contents)
 
     # The rest is what each kind of agent supplies.
 

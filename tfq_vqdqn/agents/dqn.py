@@ -20,6 +20,7 @@ from tfq_vqdqn.learning.dqn_graph import GraphUpdate, ThriftyUpdate
 from tfq_vqdqn.learning.learner import not_finite
 from tfq_vqdqn.learning.n_step import NStepQueue
 from tfq_vqdqn.learning.replay import ReplayMemory
+from tfq_vqdqn.learning.reward_unit import RewardUnit
 from tfq_vqdqn.models.backend import keras
 from tfq_vqdqn.observations.encoding import Encoding
 from tfq_vqdqn.seeding import derive_seed
@@ -45,11 +46,23 @@ class DQN(NetworkAgent, ValueAgent):
 
     def __init__(self, model: keras.Model, *, seed: int | None = None, **options: Any) -> None:
         super().__init__(seed, options)
-        self._recent, self._compiled = NStepQueue(), False
+        self._recent, self._unit, self._compiled = NStepQueue(), RewardUnit(), False
         self._target_update = self.options.steps_between_refreshes
         # The target while no update holds it. Until training starts there is none, and the weights then become it.
         self._parked_target: list[np.ndarray] = []
         self.take_model(model)
+
+    @property
+    def reward_unit(self) -> float:
+        """The network's outputs times this are the Q-values. It is 1 without `scale_rewards`."""
+        return self._unit.size
+
+    @property
+    def longest_run(self) -> int:  # type: ignore[override]
+        return int(self._options.longest_run)
+
+    def predict(self, observations: Any, device: "Device | None" = None) -> np.ndarray:
+        return super().predict(observations, device) * self.reward_unit
 
     def compile(
         self,
@@ -95,11 +108,11 @@ class DQN(NetworkAgent, ValueAgent):
             self._parked_target, self._compiled = target, bool(self._observer)
             if learner.mirror:
                 self._update = KernelUpdate(
-                    learner.mirror, learner.width, settings.loss, options.batch_size, options.double
+                    learner.mirror, learner.width, settings.loss, options.batch_size, options.double, options.gap
                 )
             elif self._compiled:
                 kind = ThriftyUpdate if settings.engine == "tfq" else GraphUpdate
-                self._update = kind(learner, self._memory.action_count, options.double)
+                self._update = kind(learner, self._memory.action_count, options.double, options.gap)
             if self.training_env is not None:
                 self._hand_over_target()
 
@@ -166,11 +179,15 @@ class DQN(NetworkAgent, ValueAgent):
     ) -> float | None:
         with self._learner.lock:
             options, memory, steps, loss = self._options, self._memory, self.steps, None
+            if options.scale_rewards and not self._unit.settled and (change := self._unit.add(reward, steps)) != 1:
+                memory.rewards[: len(memory)] *= change
+            unit = self._unit.size
             if options.n_step == 1:
-                memory.add(state, action, reward, 0.0 if terminated else options.gamma, after, next_mask)
+                memory.add(state, action, reward / unit, 0.0 if terminated else options.gamma, after, next_mask, mask)
             else:
-                for first, taken, gain, discount in self._recent.add(state, action, reward, ended, options):
-                    memory.add(first, taken, gain, 0.0 if terminated else discount, after, next_mask)
+                cut = ended or (options.cut_returns and not acts_next)
+                for first, taken, own, gain, discount in self._recent.add(state, action, mask, reward, cut, options):
+                    memory.add(first, taken, gain / unit, 0.0 if terminated else discount, after, next_mask, own)
             if memory.added > options.batch_size and steps > options.warmup and steps % options.update_every == 0:
                 memory.draw()
                 loss = self._update.update(memory, after if acts_next else None)
@@ -191,6 +208,7 @@ class DQN(NetworkAgent, ValueAgent):
     def get_state(self) -> archive.Contents:
         contents = super().get_state()
         contents.put_group("target", self._target())
+        contents.put_named("reward-unit", self._unit.get_state())
         if self._observer:
             contents.put_named("memory", self._memory.get_state())
         return contents
@@ -200,6 +218,10 @@ class DQN(NetworkAgent, ValueAgent):
         super().set_state(contents)
         if self._observer:
             self._memory.set_state(contents.take_named("memory"))
+
+    def take_weights(self, contents: archive.Contents) -> None:
+        super().take_weights(contents)
+        self._unit.set_state(contents.named("reward-unit"))
 
     @property
     def _noise(self) -> "Device | None":

@@ -10,9 +10,9 @@ import gymnasium as gym
 from tfq_vqdqn.devices.options import Estimate
 from tfq_vqdqn.envs.normalisers import Normalisers
 from tfq_vqdqn.evaluation.greedy import MAX_TABLE_STATES
-from tfq_vqdqn.evaluation.play import Evaluation, play
+from tfq_vqdqn.evaluation.play import Evaluation, Policy, play
 from tfq_vqdqn.seeding import derive_seed, resolve_seed
-from tfq_vqdqn.settings import Count, Settings
+from tfq_vqdqn.settings import Count, Settings, Whole
 
 if TYPE_CHECKING:
     from tfq_vqdqn.agents.agent import Agent
@@ -24,6 +24,7 @@ _MOST_SIDE_BY_SIDE = 256
 class _Episodes(Settings):
     episodes: Count
     max_steps: Count | None
+    steps: Whole
 
 
 def evaluate(
@@ -34,9 +35,11 @@ def evaluate(
     seed: int | None,
     max_steps: int | None,
     table: bool,
+    steps: int,
+    stand_in: Policy | None = None,
 ) -> Evaluation:
-    """See `Agent.evaluate`."""
-    asked = _Episodes(episodes=episodes, max_steps=max_steps)
+    """See `Agent.evaluate`. A `stand_in` plays in the agent's place."""
+    asked = _Episodes(episodes=episodes, max_steps=max_steps, steps=steps)
     first_seed = derive_seed(agent.seed if seed is None else resolve_seed(seed), "evaluation")
     with ExitStack() as stack:
         stack.enter_context(agent.holding_still())
@@ -44,8 +47,8 @@ def evaluate(
         limit = asked.max_steps or agent.step_limit(envs[0])
 
         def play_on(chosen: "Device | None") -> Evaluation:
-            policy = agent.greedy_policy(chosen, table)
-            return play(envs, policy, agent.actions, asked.episodes, first_seed, limit, agent.options.masks)
+            policy, masks = stand_in or agent.greedy_policy(chosen, table), agent.options.masks
+            return play(envs, policy, agent.actions, asked.episodes, first_seed, limit, masks, asked.steps)
 
         stack.enter_context(
             device.one_call(lambda: _cost(agent, play_on(None), len(envs), table)) if device else nullcontext()

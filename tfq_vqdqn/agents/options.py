@@ -44,6 +44,13 @@ class DQNOptions(ValueOptions):
         n_step: Rewards summed before bootstrapping.
         warmup: Steps before the first update. Updates also wait until the memory holds more than a batch.
         update_every: Steps between updates.
+        cut_returns: Whether those sums stop before a random action, so that it is not held against the earlier ones.
+        gap: Advantage learning: each target is lowered by this share of its action's distance from the best. The
+            policy and the best values stay as they are, and the gaps between actions grow by 1 / (1 - gap).
+        longest_run: A random action is repeated for up to this many steps, and for n or more with a chance of 1 / n
+            (εz-greedy, Dabney et al. 2021). That reaches goals which single random steps do not.
+        scale_rewards: Whether the model learns values in units of `agent.reward_unit`, the median size of the first
+            rewards, so that their size does not matter.
     """
 
     kind: Literal["dqn"] = "dqn"
@@ -55,6 +62,10 @@ class DQNOptions(ValueOptions):
     n_step: Count = 1
     warmup: Whole = 0
     update_every: Count = 1
+    cut_returns: bool = False
+    gap: Annotated[Share, Field(lt=1)] = 0.0
+    longest_run: Count = 1
+    scale_rewards: bool = False
 
     @property
     def steps_between_refreshes(self) -> int:

@@ -33,16 +33,19 @@ class _Episode:
     losses: float = 0.0
     updates: int = 0
     state: Any = None
+    repeats: int = 0  # further steps for which the latest random action is kept
     learner_part: dict[str, np.ndarray] | None = None  # only once loaded
 
 
-_PLAIN_FIELDS = ("first_epsilon", "explores", "total", "losses", "updates")
+_PLAIN_FIELDS = ("first_epsilon", "explores", "total", "losses", "updates", "repeats")
 
 
 class ValueAgent(Agent):
     """Subclasses encode observations as states, choose greedily among them, and learn from each step."""
 
     log_columns = ("return", "length", "loss", "epsilon", "steps", "finished")
+    gives_q_values = True
+    longest_run = 1
 
     def __init__(self, seed: int | None, options: dict[str, Any]) -> None:
         super().__init__(seed, options)
@@ -75,7 +78,7 @@ class ValueAgent(Agent):
             listeners.after_step,
             exploration.per == "step",
         )
-        epsilon, read_mask = schedule(self.steps, number), self._read_mask
+        epsilon, read_mask, longest_run = schedule(self.steps, number), self._read_mask, self.longest_run
         assert read_mask
         episode, self._paused = self._paused, None
         if episode:
@@ -105,10 +108,13 @@ class ValueAgent(Agent):
                 state = encode(observation)
             if not explores:
                 action = act(state, mask)
-            elif mask is None:
-                action = int(chance() * len(actions))
+            elif episode.repeats and (mask is None or mask[taken[-1]]):
+                action, episode.repeats = taken[-1], episode.repeats - 1
             else:
-                action = int((allowed := mask.nonzero()[0])[int(chance() * len(allowed))])
+                allowed = range(len(actions)) if mask is None else mask.nonzero()[0]
+                action = int(allowed[int(chance() * len(allowed))])
+                if longest_run > 1:
+                    episode.repeats = min(int(1 / (1 - chance())), longest_run) - 1
             observation, raw_reward, terminated, truncated, info = env_step(actions[action])
             reward, after = checked_reward(raw_reward), encode(observation)
             if (next_mask := None if terminated else read_mask(observation, info)) is not None:
@@ -120,7 +126,7 @@ class ValueAgent(Agent):
             ended = finished or self.steps >= last_step or self.stop_training
             if decays_each_step:
                 epsilon = schedule(self.steps, number)
-            explores = chance() < epsilon
+            explores = episode.repeats > 0 or chance() < epsilon
             loss = learn(state, action, reward, after, terminated, ended, not (explores or ended), mask, next_mask)
             if loss is not None:
                 episode.losses += loss

@@ -40,6 +40,7 @@ class GreedyEvaluation(keras.callbacks.Callback):
         best_return: The highest mean return; of equals, the latest counts. Solved weights beat all others.
         solved_at: (steps, episodes) when the target was first met, or None.
         steps_spent: The environment steps that evaluation has cost.
+        all_steps_to_solve: The steps of training and of evaluation together when the target was first met, or None.
     """
 
     def __init__(
@@ -59,6 +60,7 @@ class GreedyEvaluation(keras.callbacks.Callback):
         self.best_return = -math.inf
         self.solved_at: tuple[int, int] | None = None
         self.steps_spent = 0
+        self.all_steps_to_solve: int | None = None
         self._evaluated_at: int | None = None  # the agent's steps when the weights in place were last evaluated
         self._best, self._best_is_solved = _Candidate([], {}), False
         self._latest = math.nan
@@ -117,6 +119,7 @@ class GreedyEvaluation(keras.callbacks.Callback):
             "latest": self._latest,
             "solved_at": self.solved_at,
             "steps_spent": self.steps_spent,
+            "all_steps_to_solve": self.all_steps_to_solve,
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
@@ -127,7 +130,7 @@ class GreedyEvaluation(keras.callbacks.Callback):
         self._best = _Candidate([np.array(weight) for weight in weights], statistics)
         self._latest = state.get("latest", math.nan)
         self.solved_at = state["solved_at"] and tuple(state["solved_at"])
-        self.steps_spent = state["steps_spent"]
+        self.steps_spent, self.all_steps_to_solve = state["steps_spent"], state.get("all_steps_to_solve")
 
     def _current(self) -> _Candidate:
         return _Candidate(self.model.get_weights(), self.model.statistics)
@@ -147,13 +150,13 @@ class GreedyEvaluation(keras.callbacks.Callback):
         self._put_in_place(trained)
         self._evaluated_at = steps
 
-    def _play(self, episodes: int, purpose: str, steps: int) -> float:
+    def _play(self, episodes: int, purpose: str, steps: int, least_steps: int = 0) -> float:
         seed = derive_seed(self.model.seed, purpose, 0 if self.options.same_episodes else steps)
         if self.device:
             self.device.reseed(seed)
         self.playing = True
         try:
-            result = self.model.evaluate(self._env, episodes, self.device, seed)
+            result = self.model.evaluate(self._env, episodes, self.device, seed, steps=least_steps)
         finally:
             self.playing = False
         self.steps_spent += sum(result.lengths)
@@ -161,8 +164,13 @@ class GreedyEvaluation(keras.callbacks.Callback):
 
     def _evaluate(self, steps: int, episodes: int) -> None:
         options = self.options
-        score = self._play(options.episodes, "evaluation", steps)
-        if options.confirm and (reaches(score, options.target) or score >= self.best_return):
+        score = self._play(options.episodes, "evaluation", steps, options.steps)
+        if options.confirm_quickly:
+            returns: list[float] = []
+            while len(returns) < options.confirm and reaches(score, options.target):
+                returns.append(self._play(1, f"confirmation {len(returns)}", steps))
+                score = fmean(returns)
+        elif options.confirm and (reaches(score, options.target) or score >= self.best_return):
             score = self._play(options.confirm, "confirmation", steps)
         self._latest, self._evaluated_at = score, self.model.steps
         self.records.append((steps, episodes, score))
@@ -171,7 +179,8 @@ class GreedyEvaluation(keras.callbacks.Callback):
         if (solved, score) >= (self._best_is_solved, self.best_return):
             self._best_is_solved, self.best_return, self._best = solved, score, self._current()
         if solved:
-            self.solved_at = self.solved_at or (steps, episodes)
+            if not self.solved_at:
+                self.solved_at, self.all_steps_to_solve = (steps, episodes), self.model.steps + self.steps_spent
             self.model.stop_training |= options.stop
         if self.on_evaluation:
             self.on_evaluation(episodes - 1, score)

@@ -90,7 +90,7 @@ class VariationalCircuit:
             raise ValueError(f"inputs count features from 0, got {self.inputs}")
         if input_scale and not self.inputs:
             raise ValueError("input_scale needs input symbols: basis encoding has no angles to scale")
-        self.symbols = sorted(symbols - set(self.inputs), key=_natural_order)
+        self.symbols = sorted(symbols - set(self.inputs), key=natural_order)
         self.bits = [] if self.inputs else [f"bit_{index}" for index in range(len(self.qubits))]
         if clash := sorted(symbols & set(self.bits)):
             raise ValueError(f"the symbols {clash} are reserved for the basis encoding: rename them")
@@ -179,6 +179,6 @@ def _check_qubits(gated: set[cirq.Qid], read: set[cirq.Qid]) -> None:
         raise ValueError(f"the circuit and its observables mix {names}, which are never the same qubit: use one kind")
 
 
-def _natural_order(name: str) -> tuple[list[Any], str]:
+def natural_order(name: str) -> tuple[list[Any], str]:
     """Sorts t2 before t10."""
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name))], name

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from tfq_vqdqn.agents.kinds import KINDS
 from tfq_vqdqn.agents.options import POLICY_GROUPS
 from tfq_vqdqn.circuits.variational import VariationalCircuit
-from tfq_vqdqn.configs.environments import make_env
+from tfq_vqdqn.configs.environments import EnvMaker, env_maker
 from tfq_vqdqn.configs.schema import Config
 from tfq_vqdqn.devices.options import DeviceOptions
 from tfq_vqdqn.engines import check_engine, has_tfq
@@ -21,13 +21,14 @@ if TYPE_CHECKING:
 _OPTIONAL_GROUPS = {"angles", "input_scale", "output_scale", "bias", "kernel", "circuit"}
 
 
-def checked(config: Config, among_variants: bool = False) -> Config:
+def checked(config: Config, among_variants: bool = False, maker: EnvMaker | None = None) -> Config:
     """The config with every choice that follows from the environment filled in. Raises if it cannot run.
 
     A learning rate is dropped if the config turns its group off or, `among_variants`, if the group is just absent.
+    A worker, where the environment may not be registered, passes its `maker`.
     """
     on_policy = KINDS[config.agent.kind].on_policy
-    with make_env(config.env) as env:
+    with (maker or env_maker(config.env))() as env:
         layout, actions = Layout.of(env.observation_space), actions_of(env) if on_policy else discrete_actions(env)
         if not config.has_network:
             layout.check_tabular(len(actions))

@@ -1,6 +1,7 @@
 """The schema of a run. Presets, users' files and a run folder's config.toml all follow it."""
 
 import json
+import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -100,6 +101,8 @@ class SGDConfig(OptimizerConfig):
 class TrainConfig(Settings):
     episodes: Count | None = None
     steps: Count | None = None
+    decay_rates_to: Share = 1.0
+    analyze_every: Count | None = None
     checkpoint_seconds: NonNegative = 10.0
 
     @model_validator(mode="after")
@@ -108,11 +111,15 @@ class TrainConfig(Settings):
             raise ValueError("needs episodes or steps")
         return self
 
+    def share_used(self, steps: int, episodes: int) -> float:
+        return min(1, max(steps / (self.steps or math.inf), episodes / (self.episodes or math.inf)))
+
 
 class FinalTestConfig(Settings):
     """The returned agent's greedy play: once as it was trained, then on each device at each shot count."""
 
     episodes: Count = 10
+    steps: Whole = 0
     target: Number | None = None
     devices: tuple[DeviceEntry, ...] = ()
     shots: tuple[Annotated[Whole, Field(le=MAX_SHOTS)], ...] = ()
@@ -141,6 +148,14 @@ _LATER_DEFAULTS = {
     "masks": True,
     "same_episodes": False,
     "wrappers": [],
+    "steps": 0,
+    "head": "linear",
+    "cut_returns": False,
+    "confirm_quickly": False,
+    "gap": 0.0,
+    "longest_run": 1,
+    "scale_rewards": False,
+    "decay_rates_to": 1.0,
 }
 
 

@@ -1,7 +1,8 @@
 """Where configs come from: presets, TOML files, environment ids, and overrides on top of them."""
 
+import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import reduce
 from importlib import resources
 from pathlib import Path
@@ -10,9 +11,11 @@ from typing import Any
 from tfq_vqdqn.agents.kinds import KINDS
 from tfq_vqdqn.agents.options import POLICY_GROUPS, AgentOptions
 from tfq_vqdqn.configs.environments import known_env_id, make_env, registered_env_ids
+from tfq_vqdqn.configs.general import dqn_settings
 from tfq_vqdqn.configs.references import as_reference
 from tfq_vqdqn.configs.schema import NETWORK_KEYS, Config
 from tfq_vqdqn.observations.actions import actions_of
+from tfq_vqdqn.observations.layout import Layout
 from tfq_vqdqn.settings import suggest
 
 Table = dict[str, Any]
@@ -34,7 +37,7 @@ _SHARED_KEYS = {
 # Giving one of a pair replaces the other.
 _ALTERNATIVES = {"train": ("episodes", "steps"), "model": ("hidden", "parameters")}
 # Tables whose keys are the user's own words, so that their case matters.
-_VERBATIM = ("options", "variants", "axes")
+_VERBATIM = ("options", "variants", "axes", "search")
 
 
 def preset_names() -> list[str]:
@@ -77,25 +80,36 @@ def read_toml(path: Path) -> Table:
 
 
 def load_config(source: str | Path | Mapping[str, Any], *overrides: Mapping[str, Any]) -> Config:
+    return Config(**load_table(source, *overrides))
+
+
+def load_table(source: str | Path | Mapping[str, Any], *overrides: Mapping[str, Any]) -> Table:
     """The preset "default" stands for the general settings of whichever kind of agent the config ends up with."""
     layers = [normalised(layer) for layer in (read_table(source), *overrides)]
     table: Table = reduce(merge, layers, {})
-    if any(layer.get("preset") == "default" for layer in layers):
-        kind = _kind(table, "agent")
-        if "kind" not in table["agent"] and "env" in table and not _has_discrete_actions(table["env"]):
-            kind = "ppo"
-        if f"default-{kind}" in preset_names():
-            own = [
-                layer | {"preset": f"default-{kind}"} if layer.get("preset") == "default" else layer for layer in layers
-            ]
-            table = reduce(merge, own, {})
-    return Config(**table)
+    if any(layer.get("preset") == "default" for layer in layers) and "env" in table:
+        general = _general_settings(reduce(merge, map(_without_default, layers), {}))
+        table = {}
+        for layer in layers:
+            table = merge(merge(table, general) if layer.get("preset") == "default" else table, _without_default(layer))
+    table.pop("search", None)  # only `tune` reads it
+    return table
 
 
-def _has_discrete_actions(env: Any) -> bool:
-    with make_env(Config(env=env).env) as made:
-        actions = actions_of(made)
-    return isinstance(actions, range)
+def _without_default(layer: Table) -> Table:
+    return {key: value for key, value in layer.items() if (key, value) != ("preset", "default")}
+
+
+def _general_settings(own: Table) -> Table:
+    """For what the user has set: the kinds of agent and model, and the environment."""
+    with make_env(Config(env=own["env"]).env) as env:
+        layout, actions = Layout.of(env.observation_space), actions_of(env)
+    tables = {key: table for key, table in own.items() if isinstance(table, dict)}
+    agent, model = tables.get("agent", {}), tables.get("model", {})
+    kind = _kind(own, "agent") if "kind" in agent or isinstance(actions, range) else "ppo"
+    return (
+        {"preset": f"default-{kind}"} if kind in KINDS.keys() - {"dqn"} else dqn_settings(layout, len(actions), model)
+    )
 
 
 def stored_config(path: Path) -> Config:
@@ -155,6 +169,17 @@ def normalised(table: Mapping[str, Any]) -> Table:
             raise ValueError(f"the key {head!r} is given twice")
         result[head] = value
     return result
+
+
+def dotted_key(key: str) -> str:
+    """In lower case, but for the name of one of the user's own options."""
+    section, options, own = re.split(r"(?i)(\.options\.|$)", key, maxsplit=1)
+    return f"{section}{options}".lower() + own
+
+
+def dotted_keys(table: Table, prefix: str = "") -> Iterator[str]:
+    for key, value in table.items():
+        yield from dotted_keys(value, f"{prefix}{key}.") if isinstance(value, dict) and value else [f"{prefix}{key}"]
 
 
 def bare_name(reference: object) -> str:

@@ -35,7 +35,7 @@ class StateMargin:
         visited: Whether the evaluation came here.
         ideal_action: The greedy action without noise.
         noisy_action: The greedy action on the device, without shot noise.
-        gap: On the device, the ideal action's lead over the best other one. Negative if it lost.
+        gap: On the device, the ideal action's lead over the best other, in the network's outputs. Negative if it lost.
         shot_noise: The standard deviation of that gap at the device's shot count; 0 for exact values.
         shots_needed: Shots that keep the ideal action 95% of the time, or None if no number does.
     """

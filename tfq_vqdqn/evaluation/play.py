@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from tfq_vqdqn.display import Rows, Summarised
 from tfq_vqdqn.envs.masks import Mask, check_allows_any, mask_reader
 from tfq_vqdqn.envs.resets import episode_starter
 from tfq_vqdqn.envs.wrappers import checked_reward
-from tfq_vqdqn.intervals import mean_interval
+from tfq_vqdqn.intervals import mean_interval, return_text
 from tfq_vqdqn.observations.actions import Actions
 
 if TYPE_CHECKING:
@@ -28,8 +29,8 @@ class Policy(NamedTuple):
     report: "Callable[[], NoiseReport | None]" = lambda: None
 
 
-@dataclass(frozen=True)
-class Evaluation:
+@dataclass(frozen=True, repr=False)
+class Evaluation(Summarised):
     """The result of `evaluate`.
 
     Attributes:
@@ -52,6 +53,13 @@ class Evaluation:
     def interval(self) -> tuple[float, float] | None:
         """A 95% interval for the mean return; None if every episode had the same return."""
         return mean_interval(self.returns)
+
+    def described(self) -> tuple[str, Rows]:
+        text = f"Mean return {return_text(self.mean_return, self.interval)} over {len(self.returns):,} episodes"
+        if self.noise:
+            device = self.noise.device
+            text += f" on {device.options.label}, " + (f"at {device.shots:,} shots" if device.shots else "exactly")
+        return text + f", of which the step limit cut {self.cut}" * bool(self.cut), []
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -92,11 +100,15 @@ def play(
     first_seed: int,
     limit: int,
     obeys_masks: bool,
+    steps: int = 0,
 ) -> Evaluation:
-    """Each environment starts the next episode when its own ends. An episode depends on its number alone."""
+    """Each environment starts the next episode when its own ends. An episode depends on its number alone.
+
+    Further episodes start for as long as those that have ended took fewer than `steps` steps.
+    """
     seats = [_Seat(env, first_seed, len(actions), obeys_masks) for env in envs]
-    rewards: list[list[float]] = [[] for _ in range(episodes)]
-    waiting, cut = iter(range(len(envs), episodes)), 0
+    rewards: list[list[float]] = [[] for _ in seats]
+    cut = 0
     observations, masks = map(list, zip(*(seat.begin(k, rewards[k]) for k, seat in enumerate(seats)), strict=True))
     while seats:
         choices = policy.choose(observations, masks)
@@ -108,8 +120,10 @@ def play(
                 observations[k], masks[k] = seat.with_mask(observation, info)
                 continue
             cut += not (terminated or truncated)
-            if (number := next(waiting, None)) is None:
+            steps -= len(seat.rewards)
+            if len(rewards) >= episodes and steps <= 0:
                 del seats[k], observations[k], masks[k]
             else:
-                observations[k], masks[k] = seat.begin(number, rewards[number])
+                rewards.append([])
+                observations[k], masks[k] = seat.begin(len(rewards) - 1, rewards[-1])
     return Evaluation(list(map(math.fsum, rewards)), list(map(len, rewards)), cut, policy.report())

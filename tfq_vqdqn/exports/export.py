@@ -22,7 +22,7 @@ _FORMULA = (
     "Q[a] = bias[a] + scale[a] * sum over settings s, and their terms with action a, of coefficient * the mean "
     "over shots of files[s] of (-1) ** (the sum of c[b] for b in bits). In Qiskit's counts, c[0] is rightmost. "
     "A coefficient that depends on the inputs is a formula, and each circuit then has `settings` with its values. "
-    "In a hybrid, the layers in `before` turn the encoded observation into the circuit's inputs, and those in `after` "
+    "Any layers in `before` turn the encoded observation into the circuit's inputs, and those in `after` "
     "turn Q as above into the model's outputs; each gives activation(x @ kernel + bias). "
     "With a `policy`, the outputs are not Q-values. For Discrete actions, or each part of `sizes`, the chances are "
     "softmax(inverse_temperature * outputs). For a Box, u is normal with those means and log_std, and the action is "
@@ -79,7 +79,7 @@ def export(
     readout = {
         "formula": _FORMULA,
         "qasm_version": version,
-        **model.classical_parts(),
+        **model.classical_parts(getattr(agent, "reward_unit", 1)),
         "settings": model.terms(sympy.symbols(names)),
         "device": device and runner and {"name": device.name, **asdict(runner.placement)},
         "encoding": (encoding.with_scale(encoding.scale) if encoding.takes_scale else encoding).get_config(),

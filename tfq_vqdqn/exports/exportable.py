@@ -9,7 +9,7 @@ import numpy as np
 from tfq_vqdqn.circuits.formula_text import formula_text
 from tfq_vqdqn.models.backend import keras, tf
 from tfq_vqdqn.models.circuit_layer import CircuitLayer, circuit_layers
-from tfq_vqdqn.models.qnetwork import ScaleAndBias
+from tfq_vqdqn.models.heads import Head
 from tfq_vqdqn.models.staging import chain_of
 from tfq_vqdqn.observations.encoding import Encoding
 
@@ -62,21 +62,32 @@ class Exportable(NamedTuple):
         settings[0] += entries(None, 1.0, [])
         return settings
 
-    def classical_parts(self) -> dict[str, Any]:
+    def classical_parts(self, unit: float) -> dict[str, Any]:
+        """With the outputs multiplied by `unit`. A head that mixes readouts is written as a layer."""
         readouts = len(self.quantum.variational.observables)
-        head = next((layer for layer in self.after if isinstance(layer, ScaleAndBias)), None)
+        scale, bias = np.ones(readouts), np.zeros(readouts)
+        after = [_dense(layer) for layer in self.after if not isinstance(layer, Head)]
+        for matrix, offsets in (layer.as_affine() for layer in self.after if isinstance(layer, Head)):
+            if len(offsets) == readouts:
+                scale, bias = matrix.diagonal(), offsets
+            else:
+                after.append(_linear(matrix, offsets))
+        if unit != 1 and after:
+            after.append(_linear(unit * np.eye(outputs := len(after[-1]["bias"])), np.zeros(outputs)))
+        elif unit != 1:
+            scale, bias = unit * scale, unit * bias
         return {
-            "scale": _numbers(head and head.scale, [1.0] * readouts),
-            "bias": _numbers(head and head.bias, [0.0] * readouts),
-            "before": [_dense(layer) for layer in self.before],
-            "after": [_dense(layer) for layer in self.after if layer is not head],
+            "scale": scale.tolist(),
+            "bias": bias.tolist(),
+            "before": list(map(_dense, self.before)),
+            "after": after,
         }
 
 
+def _linear(matrix: np.ndarray, offsets: np.ndarray) -> dict[str, Any]:
+    return {"kernel": matrix.tolist(), "bias": offsets.tolist(), "activation": "linear"}
+
+
 def _dense(layer: keras.layers.Dense) -> dict[str, Any]:
-    weights = {"kernel": _numbers(layer.kernel, []), "bias": _numbers(layer.bias, [0.0] * layer.units)}
-    return {**weights, "activation": layer.activation.__name__}
-
-
-def _numbers(variable: tf.Variable | None, otherwise: list[float]) -> list[Any]:
-    return otherwise if variable is None else list(variable.numpy().tolist())
+    bias = np.zeros(layer.units) if layer.bias is None else layer.bias.numpy()
+    return _linear(layer.kernel.numpy(), bias) | {"activation": layer.activation.__name__}

@@ -27,11 +27,13 @@ def kernel_loss(loss: Any) -> tuple[float, bool] | None:
 
 
 class KernelUpdate:
-    def __init__(self, mirror: Mirror, width: int, loss: Any, batch_size: int, double: bool) -> None:
+    def __init__(self, mirror: Mirror, width: int, loss: Any, batch_size: int, double: bool, gap: float = 0.0) -> None:
         self._mirror, self._target = mirror, np.ones_like(mirror.weights)
         self._simulation = Simulation(mirror.staged.stages, width, mirror.weights, batch=batch_size)
         delta, self._summed = kernel_loss(loss) or (0.0, False)
-        self._workers = [kernels.Worker(network, self._target, double, delta) for network in self._simulation.networks]
+        self._workers = [
+            kernels.Worker(network, self._target, double, gap, delta) for network in self._simulation.networks
+        ]
         self._network, self._update = self._simulation.network, None
 
     def best_action(self, state: np.ndarray, mask: Mask) -> int:

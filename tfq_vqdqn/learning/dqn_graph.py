@@ -25,8 +25,12 @@ def td_goals(
     return rewards + discounts * _entries(next_q, tf.argmax(tf.where(blocked > 0, -np.inf, choosing_q), 1))
 
 
-def td_loss(loss: Any, goals: tf.Tensor, q: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_mean(loss(goals[:, None], _entries(q, actions)[:, None]))
+def td_loss(loss: Any, goals: tf.Tensor, q: tf.Tensor, actions: tf.Tensor, blocked: tf.Tensor, gap: float) -> tf.Tensor:
+    """Each goal is first lowered by `gap` times its action's distance from the best allowed one."""
+    taken = _entries(q, actions)
+    if gap:
+        goals -= gap * tf.stop_gradient(tf.reduce_max(tf.where(blocked > 0, -np.inf, q), 1) - taken)
+    return tf.reduce_mean(loss(goals[:, None], taken[:, None]))
 
 
 def _entries(table: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
@@ -36,8 +40,8 @@ def _entries(table: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
 class GraphUpdate:
     """Keeps the target network, and trains the model towards it."""
 
-    def __init__(self, learner: Learner, actions: int, double: bool) -> None:
-        self._learner, self._actions, self._double = learner, actions, double
+    def __init__(self, learner: Learner, actions: int, double: bool, gap: float) -> None:
+        self._learner, self._actions, self._double, self._gap = learner, actions, double, gap
         self._loss, self._features = learner.check_ready().loss, tf.TensorSpec([None, learner.width])
         self._blocked = tf.TensorSpec([None, actions], tf.uint8)
 
@@ -105,17 +109,21 @@ class GraphUpdate:
         learner, target = self._learner, self._target
 
         def train(
-            states: Any, actions: Any, rewards: Any, discounts: Any, next_states: Any, blocked: Any
+            states: Any, actions: Any, rewards: Any, discounts: Any, next_states: Any, blocked: Any, own_blocked: Any
         ) -> list[tf.Tensor]:
             next_q = call_on_features(target, next_states)
             goals = td_goals(
                 rewards, discounts, next_q, learner.outputs(next_states) if self._double else next_q, blocked
             )
-            return [learner.minimise(lambda: td_loss(self._loss, goals, learner.outputs(states, True), actions))]
 
-        numbers = tf.TensorSpec([None])
+            def loss() -> tf.Tensor:
+                return td_loss(self._loss, goals, learner.outputs(states, True), actions, own_blocked, self._gap)
+
+            return [learner.minimise(loss)]
+
+        features, numbers, masks = self._features, tf.TensorSpec([None]), self._blocked
         return learner.graph(
-            train, [self._features, tf.TensorSpec([None], tf.int64), numbers, numbers, self._features, self._blocked]
+            train, [features, tf.TensorSpec([None], tf.int64), numbers, numbers, features, masks, masks]
         )
 
 
@@ -128,6 +136,7 @@ class _Batch(NamedTuple):
     rewards: Any
     discounts: Any
     blocked: Any
+    own_blocked: Any
     next_states: Any  # for double DQN
     next_rows: Any
     known_next_q: Any  # the target's values where they are known, and else 0
@@ -143,8 +152,8 @@ class ThriftyUpdate(GraphUpdate):
     also gives the next action.
     """
 
-    def __init__(self, learner: Learner, actions: int, double: bool) -> None:
-        super().__init__(learner, actions, double)
+    def __init__(self, learner: Learner, actions: int, double: bool, gap: float) -> None:
+        super().__init__(learner, actions, double, gap)
         self._sampled = takes_shots(learner.model, learner.device)
         # A built-in network gives equal states equal values.
         self._repeatable = isinstance(learner.model, EncodedModel) and not self._sampled
@@ -157,7 +166,7 @@ class ThriftyUpdate(GraphUpdate):
 
     def update(self, memory: ReplayMemory, upcoming: np.ndarray | None) -> float:
         upcoming = None if self._sampled else upcoming  # a foreseen action is sometimes dropped, and shots cost
-        states, actions, rewards, discounts, next_states, blocked = memory.transitions()
+        states, actions, rewards, discounts, next_states, blocked, own_blocked = memory.transitions()
         if not self._repeatable or len(self._known_targets) > _MAX_KNOWN_TARGETS:
             self._known_targets.clear()
         next_keys, known = self._keys(next_states), np.zeros((len(states), self._actions), np.float32)
@@ -176,6 +185,7 @@ class ThriftyUpdate(GraphUpdate):
             rewards=rewards,
             discounts=discounts,
             blocked=blocked,
+            own_blocked=own_blocked,
             next_states=next_states[to_choose],
             next_rows=next_rows,
             known_next_q=known,
@@ -222,14 +232,14 @@ class ThriftyUpdate(GraphUpdate):
 
             def loss() -> tf.Tensor:
                 q = tf.gather(learner.outputs(_after(goals, batch.states), training=True), batch.state_rows)
-                return td_loss(self._loss, goals, q, batch.actions)
+                return td_loss(self._loss, goals, q, batch.actions, batch.own_blocked, self._gap)
 
             return [learner.minimise(loss), fresh, q_if_any(learner.model, batch.upcoming)]
 
         features, rows, numbers = self._features, tf.TensorSpec([None], tf.int64), tf.TensorSpec([None])
-        q = tf.TensorSpec([None, self._actions])
+        q, masks = tf.TensorSpec([None, self._actions]), self._blocked
         signature = _Batch(
-            features, rows, rows, numbers, numbers, self._blocked, features, rows, q, features, rows, features
+            features, rows, rows, numbers, numbers, masks, masks, features, rows, q, features, rows, features
         )
         return learner.graph(train, signature)
 

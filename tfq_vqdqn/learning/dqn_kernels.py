@@ -12,11 +12,12 @@ from tfq_vqdqn.simulator.network import Network, backward, cleared_slopes, forwa
 class Worker(Struct):
     """One thread's network, with the target's weights and the shape of the loss."""
 
-    def __init__(self, network: Network, target: np.ndarray, double: bool, huber_delta: float) -> None:
+    def __init__(self, network: Network, target: np.ndarray, double: bool, gap: float, huber_delta: float) -> None:
         super().__init__(
             network=network,
             target=target,
             double=int(double),
+            gap=gap,
             huber_delta=huber_delta,
             loss_factor=1.0,
             goals=vectors(1),
@@ -58,6 +59,9 @@ def _block_gradient(worker: Worker, memory: ReplayMemory, rows: Pointer, count: 
     for lane in range(count):
         at = memory.actions[rows[lane]] * LANES + lane
         error = floats(q)[at] - floats(worker.goals)[lane]
+        if worker.gap:
+            best = _best(q, lane, advance(memory.own_blocked, rows[lane] * network.outputs), network.outputs)
+            error += np.float32(worker.gap) * (floats(q)[best * LANES + lane] - floats(q)[at])
         if worker.huber_delta:
             slope = min(max(error, -worker.huber_delta), worker.huber_delta)
             loss += slope * (error - slope / 2)

@@ -10,7 +10,8 @@ from tfq_vqdqn.simulator.native import Struct, entry_kernel, specialised
 from tfq_vqdqn.simulator.randomness import uniform
 
 MAX_BYTES = 8 * 2**30
-_COLUMNS = ("states", "actions", "rewards", "discounts", "next_states", "blocked")
+_MASKS = ("blocked", "own_blocked")
+_COLUMNS = ("states", "actions", "rewards", "discounts", "next_states", *_MASKS)
 
 
 @entry_kernel
@@ -43,11 +44,11 @@ class ReplayMemory(Struct):
     """The latest transitions, as encoded features. `batch` holds the row numbers of the latest draw.
 
     The target of a row is reward + discount * (the next state's value); the discount is 0 at a terminal state.
-    `blocked` marks the actions that the next state does not allow.
+    `blocked` marks the actions that the next state does not allow, and `own_blocked` those of the state itself.
     """
 
     def __init__(self, capacity: int, width: int, action_count: int, batch_size: int, seed: int) -> None:
-        needed = capacity * (8 * width + action_count + 17)
+        needed = capacity * (8 * width + 2 * action_count + 17)
         if needed > MAX_BYTES:
             raise ValueError(f"memory={capacity} needs {needed / 2**30:.0f} GiB; the limit is {MAX_BYTES >> 30} GiB")
         super().__init__(
@@ -60,6 +61,7 @@ class ReplayMemory(Struct):
             discounts=np.zeros(capacity, np.float32),
             next_states=np.zeros((capacity, width), np.float32),
             blocked=np.zeros((capacity, action_count), np.uint8),
+            own_blocked=np.zeros((capacity, action_count), np.uint8),
             batch=np.zeros(batch_size, np.int64),
             taken=np.zeros(capacity, np.uint8),
             random=np.array([seed], np.uint64),
@@ -72,10 +74,19 @@ class ReplayMemory(Struct):
         return min(self.added, self.capacity)
 
     def add(
-        self, state: np.ndarray, action: int, reward: float, discount: float, next_state: np.ndarray, mask: Mask = None
+        self,
+        state: np.ndarray,
+        action: int,
+        reward: float,
+        discount: float,
+        next_state: np.ndarray,
+        next_mask: Mask = None,
+        own_mask: Mask = None,
     ) -> None:
-        if mask is not None or self._has_masks:
-            self.blocked[self.added % self.capacity], self._has_masks = 0 if mask is None else ~mask, True
+        if next_mask is not None or own_mask is not None or self._has_masks:
+            self._has_masks, row = True, self.added % self.capacity
+            self.blocked[row] = 0 if next_mask is None else ~next_mask
+            self.own_blocked[row] = 0 if own_mask is None else ~own_mask
         self._store(self, self.added % self.capacity, state, action, reward, discount, next_state)
         self.added += 1
 
@@ -84,7 +95,7 @@ class ReplayMemory(Struct):
         self._draw(self, self.added if self.added < self.capacity else self.capacity)
 
     def transitions(self) -> list[np.ndarray]:
-        """The current batch: states, actions, rewards, discounts, next states and their blocked actions."""
+        """The current batch: states, actions, rewards, discounts, next states, `blocked` and `own_blocked`."""
         return [getattr(self, name).take(self.batch, 0) for name in _COLUMNS]
 
     def features(self) -> tuple[np.ndarray, np.ndarray]:
@@ -100,7 +111,7 @@ class ReplayMemory(Struct):
         return specialised(_draw, self, 0)
 
     def get_state(self) -> dict[str, np.ndarray]:
-        columns = {name: getattr(self, name)[: len(self)] for name in _COLUMNS if name != "blocked" or self._has_masks}
+        columns = {name: getattr(self, name)[: len(self)] for name in _COLUMNS if name not in _MASKS or self._has_masks}
         return {**columns, "random": self.random, "added": np.array(self.added)}
 
     def set_state(self, state: dict[str, np.ndarray]) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cirq
@@ -12,6 +13,7 @@ import sympy
 from tfq_vqdqn.circuits.formula_text import formula_text, number
 from tfq_vqdqn.circuits.qasm import input_names, write_qasm
 from tfq_vqdqn.circuits.variational import VariationalCircuit
+from tfq_vqdqn.display import Rows, Summarised
 from tfq_vqdqn.engines import Engine, check_engine, default_engine
 from tfq_vqdqn.models.backend import keras, register, tf
 from tfq_vqdqn.models.formulas import evaluate
@@ -24,6 +26,7 @@ from tfq_vqdqn.settings import Settings
 
 if TYPE_CHECKING:
     from tfq_vqdqn.devices.device import Device
+    from tfq_vqdqn.figure import Figure
 
 
 class Executor(NamedTuple):
@@ -33,12 +36,14 @@ class Executor(NamedTuple):
         engine: With a device, "fused" is the noisy kernels and "tfq" is parameter shift.
         input_slopes: Whether parameter shift must also differentiate the features.
         stand_in: Gives the values in place of all that, from the layer's `step_angles`.
+        watcher: Is shown the features that each layer is given.
     """
 
     engine: Engine | None = None
     device: "Device | None" = None
     input_slopes: bool = True
     stand_in: Callable[[tf.Tensor], tf.Tensor] | None = None
+    watcher: Callable[[tf.Tensor], None] | None = None
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -58,7 +63,7 @@ class _LayerOptions(Settings):
 
 
 @register
-class CircuitLayer(keras.layers.Layer):
+class CircuitLayer(Summarised, keras.layers.Layer):
     """Features in, expectation values out, for any Keras model.
 
         x, a = sympy.symbols("x a")
@@ -134,6 +139,8 @@ class CircuitLayer(keras.layers.Layer):
         """`whole_bits` promises that, under basis encoding, every feature is 0 or 1."""
         executor, circuit, features = _executor.get(), self.variational, tf.cast(features, tf.float32)
         engine, device = executor.engine or self.engine or default_engine(), executor.device or self.device
+        if executor.watcher:
+            executor.watcher(features)
         if engine == "fused" and not executor.stand_in:
             return tf.cast(kernel_values(circuit, self.flat_weights(), features, device), self.compute_dtype)
         if executor.stand_in:
@@ -193,6 +200,21 @@ class CircuitLayer(keras.layers.Layer):
         angles, inputs = (circuit.steps[step].angle for step in circuit.symbolic_steps), sympy.symbols(names)
         texts = [formula_text(angle.factor * self.with_weights(angle.symbol, inputs)) for angle in angles]
         return write_qasm(circuit, texts, setting or 0, version, names)
+
+    def draw(self, path: str | Path | None = None, readouts: Sequence[str] = ()) -> "Figure":
+        """The circuit as a Matplotlib figure, also saved to `path` if given (.png, .pdf or .svg).
+
+        `readouts` has the mathematics around each observable, which stands for {}; # stands for its number.
+        """
+        from tfq_vqdqn.circuits.drawing import draw_circuit
+
+        return draw_circuit(self.variational, path, readouts)
+
+    def described(self) -> tuple[str, Rows]:
+        circuit = self.variational
+        gates = sum(len(step.qubits) == 2 for step in circuit.steps)
+        counts = f"{len(circuit.qubits)} qubits, {len(circuit.symbols)} angles, {gates} two-qubit gates"
+        return f"CircuitLayer: {counts}, {circuit.feature_count} inputs, {len(circuit.observables)} readouts", []
 
     def where_config(self) -> dict[str, Any]:
         """ "tfq" is left out, so that the file opens where that is missing."""

@@ -5,16 +5,17 @@ from typing import Any, Self
 
 import numpy as np
 
+from tfq_vqdqn.display import Rows, Summarised
 from tfq_vqdqn.forks import uses_threads_of
 from tfq_vqdqn.models.backend import keras, tf, value_of
-from tfq_vqdqn.models.circuit_layer import with_circuit_and_device
+from tfq_vqdqn.models.circuit_layer import CircuitLayer, with_circuit_and_device
 from tfq_vqdqn.observations.encoding import Encoding
 from tfq_vqdqn.observations.scale import observed_scale
 
 _ROWS_FROM_A_DATASET = 4096
 
 
-class EncodedModel(keras.Model):
+class EncodedModel(Summarised, keras.Model):
     """Calling it encodes observations. Engines encode each one once, and call `from_features`.
 
     An observed scale is the model's last weight, [centre, spread], so that it goes wherever the weights go. It is
@@ -67,6 +68,14 @@ class EncodedModel(keras.Model):
 
     def count_params(self) -> int:
         return sum(weight.shape.num_elements() for weight in self.weights if weight is not self.observation_scale)
+
+    def described(self) -> tuple[str, Rows]:
+        rows = [("layer", "parameters", "what it is")]
+        for layer in self.chain:
+            kind = layer.described()[0] if isinstance(layer, CircuitLayer) else type(layer).__name__
+            rows.append((layer.name, layer.count_params(), kind + ", frozen" * (not layer.trainable)))
+        shape = f"{self._unscaled.kind} encoding, {self.action_count} outputs, {self.count_params()} parameters"
+        return f"{type(self).__name__}: {shape}", rows
 
     def set_weights(self, weights: Sequence[np.ndarray]) -> None:
         """Without a last array for the scale, that stays as it is."""

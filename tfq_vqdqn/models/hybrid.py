@@ -1,6 +1,7 @@
 """A circuit between Dense layers."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
@@ -18,6 +19,7 @@ from tfq_vqdqn.seeding import derive_seed, resolve_seed
 
 if TYPE_CHECKING:
     from tfq_vqdqn.devices.device import Device
+    from tfq_vqdqn.figure import Figure
 
 
 @register
@@ -73,6 +75,10 @@ class Hybrid(EncodedModel):
     @property
     def chain(self) -> list[keras.layers.Layer]:
         return [*self.before, self.quantum, *self.after]
+
+    def draw(self, path: str | Path | None = None) -> "Figure":
+        """The circuit alone, as `CircuitLayer.draw` gives it."""
+        return self.quantum.draw(path)
 
     def initialize(self, seed: int | None) -> None:
         super().initialize(seed := resolve_seed(seed))

@@ -21,6 +21,9 @@ class CircuitOptions(Settings):
         readouts: A Pauli sum for each action, such as "Z0 Z1 + 0.1 X2". By default, Z on qubit a for action a.
         bias: Whether to add a trainable bias to each Q-value.
         output_scale: Whether to multiply each by a trainable scale. On, but for the paper's two tasks.
+        head: With an output scale: "linear" gives each action its own. "shared" trains one for all by its logarithm,
+            which reaches values of any size. "dueling" adds a further readout, for the state's value, to small
+            advantages.
         input_scale: Whether each uploaded angle has a trainable scale. On under angle encoding. "inside" puts it
             inside the arctan: arctan(w x), not w arctan(x).
         reupload: Under angle encoding, whether every layer uploads the observation, and not only the first.
@@ -42,6 +45,7 @@ class CircuitOptions(Settings):
     readouts: tuple[str, ...] | None = None
     bias: bool = True
     output_scale: bool | None = None
+    head: Literal["linear", "shared", "dueling"] = "linear"
     input_scale: bool | Literal["inside"] | None = None
     reupload: bool = True
     frozen: bool = False

@@ -70,9 +70,7 @@ def _with_defaults(options: CircuitOptions, env: gym.Env) -> CircuitOptions:
     """The options with every None replaced by a sound choice."""
     actions, layout = len(actions_of(env)), Layout.of(spaces_of(env)[0])
     bits = Encoding.needed_bits(layout)
-    # Several many-valued entries are usually quantities, whose order bits would hide.
-    labels = layout.finite and (layout.width == 1 or bits == layout.width)
-    encoding = options.encoding or ("basis" if labels and bits <= _MOST_BASIS_BITS else "angle")
+    encoding = options.encoding or ("basis" if layout.is_labels and bits <= _MOST_BASIS_BITS else "angle")
     angle = encoding == "angle"
     if encoding == "amplitude":
         qubits = bits_for(Encoding(layout, "amplitude").width + 1)
@@ -86,7 +84,11 @@ def _with_defaults(options: CircuitOptions, env: gym.Env) -> CircuitOptions:
     # The paper's circuit suits only its own tasks: a bare expectation value cannot reach most returns, and through
     # a short chain the first readouts never see the last qubits.
     paper_task = isinstance(env.unwrapped, FrozenLakeEnv | CognitiveRadio) and qubits <= actions + 1 and not angle
-    output_scale = not (paper_task and encoding == "basis") if options.output_scale is None else options.output_scale
+    bare = paper_task and encoding == "basis" and options.head == "linear"
+    output_scale = not bare if options.output_scale is None else options.output_scale
+    options = options if output_scale else options.replace(head="linear")
+    if options.head != "linear" and options.output_factor <= 0:
+        raise ValueError(f"output_factor: a {options.head} head needs a positive one, got {options.output_factor:g}")
     defaults = {
         "encoding": encoding,
         "layers": 2 if paper_task else 5,
@@ -94,7 +96,7 @@ def _with_defaults(options: CircuitOptions, env: gym.Env) -> CircuitOptions:
         "rotations": "yz" if angle else "zyz",
         "entanglement": "chain" if paper_task else "ring",
         "entangler": "cz" if angle else "cnot",
-        "readouts": options.readouts or default_readouts(qubits, actions, paired=angle),
+        "readouts": options.readouts or default_readouts(qubits, actions, paired=angle and options.head != "dueling"),
         "output_scale": output_scale,
         "input_scale": angle,
         "init_spread": 1.0 if output_scale else 0.01,
@@ -118,6 +120,8 @@ def _plan_circuit(options: CircuitOptions, layout: Layout) -> Plan:
         raise ValueError(f"amplitude encoding takes {bits_for(encoding.width + 1)} qubits, got {options.qubits}")
     fixed = options.output_factor != 1 and not options.output_scale
     readouts = tuple(f"{options.output_factor} * ({text})" if fixed else text for text in options.readouts or ())
+    if options.head == "dueling":
+        readouts += (default_readouts(options.qubits, len(readouts) + 1, paired=False)[-1],)
     shape = {"readouts": readouts, "reupload": options.reupload, "arctan": encoding.linear}
     return Plan(options, encoding, _layered(options, options.encoding, encoding.width, **shape))
 

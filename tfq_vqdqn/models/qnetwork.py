@@ -2,18 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import cirq
 import gymnasium as gym
-import numpy as np
 
-from tfq_vqdqn.circuits.drawing import draw_circuit
 from tfq_vqdqn.circuits.variational import VariationalCircuit
 from tfq_vqdqn.engines import Engine
 from tfq_vqdqn.models.backend import keras, register, tf
 from tfq_vqdqn.models.circuit_layer import CircuitLayer
 from tfq_vqdqn.models.encoded import EncodedModel
+from tfq_vqdqn.models.heads import Head, ScaleAndBias, SharedScale
 from tfq_vqdqn.models.options import CircuitOptions
 from tfq_vqdqn.models.plans import check_readout_count, plan_model
 from tfq_vqdqn.observations.actions import spaces_of
@@ -22,19 +21,7 @@ from tfq_vqdqn.observations.layout import Layout
 
 if TYPE_CHECKING:
     from tfq_vqdqn.devices.device import Device
-
-
-class ScaleAndBias(keras.layers.Layer):
-    """A trainable scale and bias for each action; either may be absent."""
-
-    def __init__(self, actions: int, scale: bool, bias: bool) -> None:
-        super().__init__(name="outputs")
-        self.scale = self.add_weight("output_scale", [actions], initializer="ones") if scale else None
-        self.bias = self.add_weight("bias", [actions], initializer="zeros") if bias else None
-
-    def call(self, values: tf.Tensor) -> tf.Tensor:
-        values = values if self.scale is None else values * self.scale
-        return values if self.bias is None else values + self.bias
+    from tfq_vqdqn.figure import Figure
 
 
 @register
@@ -61,18 +48,24 @@ class QNetwork(EncodedModel):
         device: "Device | None" = None,
         output_factor: float = 1.0,
         name: str = "q_network",
+        head: Literal["linear", "shared", "dueling"] = "linear",
         **options: Any,
     ) -> None:
         if circuit.feature_count != encoding.width:
             raise ValueError(f"the circuit takes {circuit.feature_count} inputs, observations give {encoding.width}")
-        super().__init__(encoding, len(circuit.observables), name=name, **options)
+        head = CircuitOptions(head=head).head
+        actions = len(circuit.observables) - (head == "dueling")
+        super().__init__(encoding, actions, name=name, **options)
         self.quantum = CircuitLayer(
             circuit, init_spread=init_spread, seed=seed, engine=engine, device=device, name="circuit"
         )
-        self.head = ScaleAndBias(len(circuit.observables), output_scale, bias)
+        linear = head == "linear"
+        self.head: Head = (
+            ScaleAndBias(actions, output_scale, bias) if linear else SharedScale(actions, head == "dueling", bias)
+        )
         self.built = self.quantum.built = self.head.built = True
         self.output_factor = output_factor
-        self._initialize_head()
+        self.head.initialize(output_factor)
 
     @classmethod
     def for_env(
@@ -92,7 +85,7 @@ class QNetwork(EncodedModel):
         assert plan.circuit
         chosen = plan.options
         settings = chosen.bias, chosen.output_scale, chosen.init_spread, seed, engine, device, chosen.output_factor
-        model = cls(plan.encoding, plan.circuit, *settings)
+        model = cls(plan.encoding, plan.circuit, *settings, head=chosen.head)
         model.quantum.trainable = not chosen.frozen
         return model
 
@@ -112,10 +105,11 @@ class QNetwork(EncodedModel):
 
         With no `inputs`, observations are basis-encoded on the circuit's qubits, in sorted order. Otherwise
         the input symbols take the observation's entries, as in `CircuitLayer`. The other options are `bias`,
-        `output_scale`, `init_spread`, `seed`, `engine` and `device`.
+        `output_scale`, `head`, `init_spread`, `seed`, `engine` and `device`. A dueling head takes one more
+        observable, for the state's value.
         """
         variational = VariationalCircuit(circuit, observables, inputs, input_scale)
-        check_readout_count(len(observables), env)
+        check_readout_count(len(observables) - (options.get("head") == "dueling"), env)
         layout = Layout.of(spaces_of(env)[0])
         if variational.inputs:
             return cls(Encoding(layout, "angle", rescale), variational, **options)
@@ -134,21 +128,14 @@ class QNetwork(EncodedModel):
         """Each trainable angle by its symbol's name."""
         return dict(zip(self.quantum.variational.symbols, self.quantum.angles.numpy().tolist(), strict=True))
 
-    def draw(self, path: str | Path | None = None) -> Any:
+    def draw(self, path: str | Path | None = None) -> "Figure":
         """The circuit as a Matplotlib figure, also saved to `path` if given (.png, .pdf or .svg)."""
-        figure = draw_circuit(self.quantum.variational)
-        if path is not None:
-            figure.savefig(path)
-        return figure
+        return self.quantum.draw(path, [self.head.formula] * self.action_count + ["V = {}"])
 
     def initialize(self, seed: int | None) -> None:
         super().initialize(seed)
         self.quantum.initialize(seed)
-        self._initialize_head()
-
-    def _initialize_head(self) -> None:
-        for weight in self.head.weights:
-            weight.assign(np.full(weight.shape, self.output_factor * (weight is self.head.scale)))
+        self.head.initialize(self.output_factor)
 
     @property
     def chain(self) -> list[keras.layers.Layer]:
@@ -173,4 +160,5 @@ class QNetwork(EncodedModel):
             "bias": self.head.bias is not None,
             "output_scale": self.head.scale is not None,
             "init_spread": self.quantum.init_spread,
+            **({} if self.head.kind == "linear" else {"head": self.head.kind}),
         }

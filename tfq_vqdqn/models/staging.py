@@ -6,14 +6,15 @@ import numpy as np
 
 from tfq_vqdqn.models.backend import keras, tf
 from tfq_vqdqn.models.circuit_layer import CircuitLayer
+from tfq_vqdqn.models.heads import ScaleAndBias, SharedScale
 from tfq_vqdqn.models.hybrid import Hybrid
 from tfq_vqdqn.models.keras_internals import all_layers, has_own_losses, layers_in_a_chain
 from tfq_vqdqn.models.mlp import MLP
 from tfq_vqdqn.models.model_inputs import declared_shape
 from tfq_vqdqn.models.on_kernels import circuit_stage
-from tfq_vqdqn.models.qnetwork import QNetwork, ScaleAndBias
+from tfq_vqdqn.models.qnetwork import QNetwork
 from tfq_vqdqn.simulator.dense import ACTIVATIONS
-from tfq_vqdqn.simulator.stages import Dense, ScaleAndShift, Stage
+from tfq_vqdqn.simulator.stages import Dense, ScaleAndShift, SharedFactor, Stage
 
 if TYPE_CHECKING:
     from tfq_vqdqn.devices.device import Device
@@ -46,7 +47,10 @@ def chain_of(model: Any) -> list[keras.layers.Layer] | None:
 def _is_plain(layer: keras.layers.Layer) -> bool:
     if type(layer) is keras.layers.Dense and layer.activation not in map(keras.activations.get, ACTIVATIONS):
         return False
-    return type(layer) in (keras.layers.Dense, CircuitLayer, ScaleAndBias) and layer.compute_dtype == "float32"
+    return (
+        type(layer) in (keras.layers.Dense, CircuitLayer, ScaleAndBias, SharedScale)
+        and layer.compute_dtype == "float32"
+    )
 
 
 def has_penalties(model: keras.Model) -> bool:
@@ -73,6 +77,8 @@ def staged(model: keras.Model, device: "Device | None", whole: keras.Model) -> S
             stages.append(circuit_stage(layer.variational, places, noise := device or layer.device))
         elif isinstance(layer, ScaleAndBias):
             stages.append(ScaleAndShift(at[id(layer.scale)], at[id(layer.bias)]))
+        elif isinstance(layer, SharedScale):
+            stages.append(SharedFactor(layer.actions, at[id(layer.scale)], at[id(layer.bias)]))
         else:
             stages.append(Dense(layer.units, layer.activation.__name__, at[id(layer.kernel)], at[id(layer.bias)]))
     return Staged(stages, variables, noise)

@@ -50,6 +50,11 @@ class Layout:
     def finite(self) -> bool:
         return all(self.discrete)
 
+    @property
+    def is_labels(self) -> bool:
+        """One discrete entry, or only flags. Several many-valued entries are usually quantities."""
+        return self.finite and (self.width == 1 or max(self.sizes) <= 2)
+
     @cached_property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
         low = [-math.inf if bound is None else bound for bound in self.low]

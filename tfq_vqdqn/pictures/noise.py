@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 
-from tfq_vqdqn.pictures.style import add_legend, line_style, logarithmic_x, panels
+from tfq_vqdqn.figure import Figure
+from tfq_vqdqn.pictures.style import add_legend, counting_x, line_style, panels
 
 
 def shot_axis(panel: Any, shots: Sequence[int | None]) -> dict[int | None, int]:
@@ -35,7 +35,7 @@ def noise_picture(noiseless: Mapping[str, Any], results: Sequence[Mapping[str, A
         shares = np.arange(len(needed) + 1) / max(1, len(visited))
         needs.step([1, *needed, 2 * max([*needed, 512])], [*shares, shares[-1]], where="post", **line_style(index))
     returns.set(ylabel="mean return, with its 95% interval")
-    logarithmic_x(needs, "shots")
+    counting_x(needs, "shots")
     needs.set(ylabel="share of visited states that keep\ntheir action 95% of the time", ylim=(0, 1.03))
     add_legend(figure, entries, loc="outside upper center", ncols=min(4, len(entries)), fontsize=9)
     return figure

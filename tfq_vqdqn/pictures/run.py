@@ -1,33 +1,37 @@
 """One run's learning curve and policy."""
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import numpy as np
 import pandas as pd
 from gymnasium.envs.toy_text.frozen_lake import FrozenLakeEnv
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from tfq_vqdqn.envs.masks import mask_reader
-from tfq_vqdqn.envs.normalisers import Normalisers
+from tfq_vqdqn.envs.watching import Watched
+from tfq_vqdqn.figure import Figure
 from tfq_vqdqn.pictures.style import line_style, panels
 
 if TYPE_CHECKING:
     from tfq_vqdqn.agents.agent import Agent
 
 _ARROWS = "←↓→↑"
-_MOST_LISTED_STATES = 64
+_MOST_LISTED_STATES, _MOST_SCATTERED = 64, 8
 _SAMPLED_STEPS = 500
+_MOST_DOTS = 5000
 
 
 def learning_curve(log: Mapping[str, Sequence[Any]], target: float | None) -> Figure:
     table = pd.DataFrame(log, index=np.arange(1, len(log["return"]) + 1))
     returns = table["return"][table["finished"] == 1]
-    window = max(1, min(50, len(returns) // 10))
+    window = max(1, min(50, len(returns) // 10), len(returns) // 100)
     figure, (panel,) = panels(width=7.5, height=4)
-    panel.plot(returns, ".", color="0.7", markersize=4, label="training episode")
+    panel.plot(
+        returns.iloc[:: 1 + len(returns) // _MOST_DOTS], ".", color="0.7", markersize=4, label="training episode"
+    )
     panel.plot(returns.rolling(window, min_periods=1).mean(), **line_style(0), label=f"mean of the last {window}")
     if "greedy_return" in table:
         panel.plot(table["greedy_return"].dropna(), "o", color=line_style(1)["color"], markersize=3, label="greedy")
@@ -39,33 +43,39 @@ def learning_curve(log: Mapping[str, Sequence[Any]], target: float | None) -> Fi
     return figure
 
 
-def policy_picture(agent: "Agent", env: gym.Env) -> Figure:
-    """Arrows on a lake, a table of few discrete states, or else the actions along greedy play."""
-    assert agent.layout
+def policy_picture(agent: "Agent", env: gym.Env) -> Figure | None:
+    """Arrows on a lake, a table of few discrete states, or the actions along greedy play; or None.
+
+    A scatter needs a few entries that are quantities: it says nothing of labels, or of two entries out of many.
+    """
+    layout = agent.layout
+    assert layout
     if not isinstance(agent.actions, range):
         return _trace(agent, env)
-    if isinstance(env.unwrapped, FrozenLakeEnv) and agent.layout.state_count == np.size(env.unwrapped.desc):
+    if isinstance(env.unwrapped, FrozenLakeEnv) and layout.state_count == np.size(env.unwrapped.desc):
         return _lake(agent, np.asarray(env.unwrapped.desc, str))
     masked = mask_reader(env, len(agent.actions), agent.options.masks)(*env.reset(seed=0)) is not None
-    if 0 < agent.layout.state_count <= _MOST_LISTED_STATES and not masked:
+    if 0 < layout.state_count <= _MOST_LISTED_STATES and not masked:
         return _table(agent, agent.all_rows())
-    with Normalisers(env).frozen_at(agent.statistics):
-        return _trajectory(agent, env)
+    return None if layout.is_labels or layout.width > _MOST_SCATTERED or masked else _trajectory(agent, env)
 
 
 def _quantity(agent: "Agent") -> str:
-    return "Q-value" if "epsilon" in agent.log else "score"
+    return "Q-value" if agent.gives_q_values else "score"
+
+
+def _greedy_steps(agent: "Agent", env: gym.Env, **length: Any) -> tuple[np.ndarray, list[Any]]:
+    """The observations of greedy play, as rows, and the action taken on each."""
+    layout, seen = agent.layout, list[tuple[Any, np.ndarray]]()
+    assert layout
+    agent.evaluate(Watched(env, lambda action, state: seen.append((action, layout.rows([state])[0].copy()))), **length)
+    steps = [(row, action) for (_, row), (action, _) in pairwise(seen) if action is not None]
+    return np.array([row for row, _ in steps]), [action for _, action in steps]
 
 
 def _trace(agent: "Agent", env: gym.Env) -> Figure:
     """Each entry of the action, along one greedy episode."""
-    actions, read_mask = list[np.ndarray](), mask_reader(env, len(agent.actions), agent.options.masks)
-    with Normalisers(env).frozen_at(agent.statistics):
-        (observation, info), ended = env.reset(seed=0), False
-        while not ended and len(actions) < _SAMPLED_STEPS:
-            actions.append(agent.choose(observation, read_mask(observation, info)))
-            observation, _, terminated, truncated, info = env.step(actions[-1])
-            ended = terminated or truncated
+    actions = _greedy_steps(agent, env, episodes=1, max_steps=min(_SAMPLED_STEPS, agent.step_limit(env)))[1]
     figure, (panel,) = panels(width=6.4, height=4)
     for entry, values in enumerate(np.reshape(actions, (len(actions), -1)).T[:10]):
         panel.plot(values, label=f"action[{entry}]", **line_style(entry))
@@ -106,16 +116,8 @@ def _table(agent: "Agent", rows: np.ndarray) -> Figure:
 
 
 def _trajectory(agent: "Agent", env: gym.Env) -> Figure:
-    assert agent.layout
-    observations, actions, ended, read_mask = [], [], True, mask_reader(env, len(agent.actions), agent.options.masks)
-    for step in range(_SAMPLED_STEPS):
-        if ended or step % 125 == 0:
-            observation, info = env.reset(seed=step)
-        observations.append(agent.layout.rows([observation])[0])
-        actions.append(agent.choose(observation, read_mask(observation, info)))
-        observation, _, terminated, truncated, info = env.step(actions[-1])
-        ended = terminated or truncated
-    rows, chosen = np.array(observations), pd.Series(actions)
+    rows, actions = _greedy_steps(agent, env, episodes=4, steps=_SAMPLED_STEPS, max_steps=_SAMPLED_STEPS // 4)
+    chosen = pd.Series(actions)
     # The two entries whose means differ most between actions.
     table = pd.DataFrame(rows)
     explained = (table.groupby(chosen).transform("mean").var() / table.var()).fillna(0)

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from matplotlib import colormaps
-from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter
+
+from tfq_vqdqn.figure import Figure
 
 _COLOURS = colormaps["tab10"].colors  # type: ignore[attr-defined]
 _DASHES = ("-", "--", ":", "-.")
@@ -22,14 +23,17 @@ def panels(count: int = 1, columns: int = 2, width: float = 5.2, height: float =
     return figure, axes
 
 
-def logarithmic_x(panel: Any, label: str) -> None:
-    """Plain numbers at 1, 3, 10, 30 and so on. Call it after plotting."""
-    panel.set(xscale="log", xlabel=label)
+def counting_x(panel: Any, label: str, scale: str = "log") -> None:
+    """Plain numbers, at 1, 3, 10, 30 and so on if logarithmic, up to millions. Call it after plotting."""
+    panel.set(xscale=scale, xlabel=label)
     low, high = panel.get_xlim()
+    panel.xaxis.set_major_formatter("{x:,.0f}" if high < 2e6 else EngFormatter(sep=""))
+    if scale == "linear":
+        panel.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], integer=True))
+        return
     panel.xaxis.set_major_locator(
         LogLocator(subs=(1, 2, 5) if high < 30 * low else (1, 3) if high < 500 * low else (1,))
     )
-    panel.xaxis.set_major_formatter("{x:,.0f}")
     panel.xaxis.set_minor_formatter(NullFormatter())
 
 

@@ -1,106 +1,145 @@
 """A study's figures. Each environment has its own panels, in which a variant keeps its colour."""
 
+import re
 from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from tfq_vqdqn.figure import Figure
 from tfq_vqdqn.pictures.noise import shot_axis
-from tfq_vqdqn.pictures.style import add_legend, line_style, literal, logarithmic_x, panels
+from tfq_vqdqn.pictures.style import add_legend, counting_x, line_style, literal, panels
+from tfq_vqdqn.reports.curves import CurveAxis
 from tfq_vqdqn.reports.statistics import FEWEST_FOR_AN_INTERVAL
 from tfq_vqdqn.studies.results import Results
 
-Tasks = Mapping[str, list[str]]
 _BESIDE = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+_GREY = {"color": "0.8", "linewidth": 0.6, "zorder": 1}
+MOST_COLOURED, MOST_LISTED, MOST_PANELS = 10, 40, 12
+# Of more variants than have colours, only this many of the best get one.
+_PICKED = 6
 
 
-def learning_curves(curves: pd.DataFrame, tasks: Tasks) -> Figure:
+class Task(NamedTuple):
+    """`names` are its variants in the order in which to list them, and `best` the same from best to worst."""
+
+    names: list[str]
+    best: list[str]
+
+    @property
+    def coloured(self) -> list[str]:
+        return self.names if len(self.names) <= MOST_COLOURED else self.best[:_PICKED]
+
+    def style(self, name: str) -> dict[str, Any]:
+        return line_style(self.coloured.index(name)) if name in self.coloured else _GREY
+
+    def label(self, name: str) -> str:
+        """Without the tables that its axes' keys are in, if no two keys then look alike."""
+        keys = re.findall(r"(?:^|, )(?:\w+\.)*(\w+)=", name)
+        return re.sub(r"(^|, )(?:\w+\.)+(?=\w+=)", r"\1", name) if len(set(keys)) == len(keys) else name
+
+    def add_legend(self, panel: Any, lines: Mapping[str, Any]) -> None:
+        entries = [(lines[name], self.label(name)) for name in self.coloured if name in lines]
+        rest = [line for name, line in lines.items() if name not in self.coloured]
+        add_legend(panel, entries + [(line, f"the {len(rest)} that rank lower") for line in rest[:1]], **_BESIDE)
+
+
+Tasks = Mapping[str, Task]
+
+
+def learning_curves(curves: pd.DataFrame, tasks: Tasks, axis: CurveAxis) -> Figure:
     kinds = [kind for kind in ("training", "greedy") if (curves["kind"] == kind).any()]
+    own = dict(list(curves.groupby(["variant", "kind"])))
     figure, axes = panels(len(kinds) * len(tasks), len(kinds), width=11 / len(kinds))
     remaining = iter(axes)
-    for task, names in tasks.items():
-        entries = {}
+    for title, task in tasks.items():
+        lines = {}
         for kind in kinds:
             panel = next(remaining)
-            for index, name in enumerate(names):
-                curve = curves[(curves["variant"] == name) & (curves["kind"] == kind)]
-                if len(curve):
-                    style = line_style(index)
-                    (entries[name],) = panel.plot(
-                        curve["steps"], curve["return"], marker="o" * (len(curve) == 1), **style
-                    )
-                    panel.fill_between(
-                        curve["steps"],
-                        curve["return_low"],
-                        curve["return_high"],
-                        color=style["color"],
-                        alpha=0.18,
-                        linewidth=0,
-                    )
-            logarithmic_x(panel, "training steps")
+            for name in (name for name in task.names if (name, kind) in own):
+                curve, style = own[name, kind], task.style(name)
+                (lines[name],) = panel.plot(
+                    curve[axis.column], curve["return"], marker="o" * (len(curve) == 1), **style
+                )
+                if name in task.coloured:
+                    band = curve[axis.column], curve["return_low"], curve["return_high"]
+                    panel.fill_between(*band, color=style["color"], alpha=0.15, linewidth=0)
+            counting_x(panel, axis.label, axis.scale)
             panel.set(ylabel=f"{kind} return")
-            panel.set_title(literal(task), fontsize=10)
-        add_legend(panel, ((line, name) for name, line in entries.items()), **_BESIDE)
+            panel.set_title(literal(title), fontsize=10)
+        task.add_legend(panel, lines)
     return figure
 
 
-def solved_over_steps(results: Results, tasks: Tasks) -> Figure:
-    figure, axes = panels(len(tasks), 1, width=9)
-    for panel, (task, names) in zip(axes, tasks.items(), strict=True):
-        entries, own = [], results.runs[results.runs["variant"].isin(names)]
-        start, end = (
-            max(1, np.nan_to_num(own["steps_to_solve"].min()) / 1.5),
-            np.nan_to_num(own["steps"].max()) * 1.1 + 2,
-        )
-        for index, name in enumerate(names):
-            runs = results.of(name)
-            if len(runs) and getattr(results.configs[name].evaluation, "target", None) is not None:
-                steps = np.sort(runs["steps_to_solve"].dropna())
-                shares = np.arange(len(steps) + 1) / len(runs)
-                (line,) = panel.step([start, *steps, end], [*shares, shares[-1]], where="post", **line_style(index))
-                entries.append((line, name))
-        logarithmic_x(panel, "training steps")
-        panel.set(ylabel="share of seeds that\nhave reached the target", ylim=(-0.02, 1.02))
-        panel.set_title(literal(task), fontsize=10)
-        add_legend(panel, entries, **_BESIDE)
+def solved_over_steps(results: Results, tasks: Tasks, scale: str) -> Figure:
+    labels = {"steps_to_solve": "training steps", "all_steps_to_solve": "all steps, with evaluation"}
+    counted = results.runs["all_steps_to_solve"].count() == results.runs["steps_to_solve"].count()
+    columns = list(labels)[: 1 + counted]
+    figure, axes = panels(len(columns) * len(tasks), len(columns), width=11 / len(columns))
+    remaining = iter(axes)
+    for title, task in tasks.items():
+        lines, own = {}, results.runs[results.runs["variant"].isin(task.names)]
+        for column in columns:
+            panel, spent = next(remaining), own["steps"] + own["evaluation_steps"] * (column != "steps_to_solve")
+            start, end = max(1, np.nan_to_num(own[column].min()) / 1.5), np.nan_to_num(spent.max()) * 1.1 + 2
+            for name in task.names:
+                if (
+                    len(runs := results.of(name))
+                    and getattr(results.configs[name].evaluation, "target", None) is not None
+                ):
+                    steps = np.sort(runs[column].dropna())
+                    shares = np.arange(len(steps) + 1) / len(runs)
+                    points = [start, *steps, end], [*shares, shares[-1]]
+                    (lines[name],) = panel.step(*points, where="post", **task.style(name))
+            counting_x(panel, labels[column], scale)
+            panel.set(ylabel="share of seeds that\nhave reached the target", ylim=(-0.02, 1.02))
+            panel.set_title(literal(title), fontsize=10)
+        task.add_legend(panel, lines)
     return figure
 
 
 def final_scores(summary: pd.DataFrame, results: Results, tasks: Tasks) -> Figure:
     labels = {"return": "final return", "solve_rate": "solve rate", "parameters": "parameters"}
     labels = {column: label for column, label in labels.items() if summary[column].notna().any()}
-    tallest = max(map(len, tasks.values()))
-    figure, axes = panels(len(labels) * len(tasks), len(labels), width=11 / len(labels), height=1.3 + 0.3 * tallest)
+    tallest = min(MOST_LISTED, max(len(task.names) for task in tasks.values()))
+    height = 1.3 + (0.3 if tallest <= MOST_COLOURED else 0.2) * tallest
+    figure, axes = panels(len(labels) * len(tasks), len(labels), width=11 / len(labels), height=height)
     remaining = iter(axes)
-    for task, names in tasks.items():
+    for title, task in tasks.items():
+        names = task.names if len(task.names) <= MOST_LISTED else task.best[:MOST_LISTED]
+        title += f": the best {len(names)} of {len(task.names)}" * (len(names) < len(task.names))
         rows = summary.set_index("variant").loc[names]
+        colours = [task.style(name)["color"] if name in task.coloured else "0.45" for name in names]
         for column, label in labels.items():
-            panel = next(remaining)
-            for index, (name, row) in enumerate(rows.iterrows()):
-                colour = line_style(index)["color"]
-                if column == "parameters":
-                    panel.bar_label(
-                        panel.barh(index, row[column], 0.6, color=colour), fmt="{:,.0f}", padding=2, fontsize=8
-                    )
-                else:
-                    panel.plot([row[f"{column}_low"], row[f"{column}_high"]], [index, index], color=colour)
-                    panel.plot(row[column], index, "o", color=colour)
-                if column == "return" and len(seeds := results.of(str(name))["mean_return"]) < FEWEST_FOR_AN_INTERVAL:
-                    panel.plot(seeds, [index] * len(seeds), "|", color=colour)
-            panel.set_yticks(range(len(names)), [literal(name) * (column == "return") for name in names], fontsize=8)
+            panel, places = next(remaining), np.arange(len(names))
+            if column == "parameters":
+                panel.bar_label(
+                    panel.barh(places, rows[column], 0.6, color=colours), fmt="{:,.0f}", padding=2, fontsize=8
+                )
+            else:
+                panel.hlines(places, rows[f"{column}_low"], rows[f"{column}_high"], colours)
+                panel.scatter(rows[column], places, c=colours)
+            for place, name in enumerate(names if column == "return" else []):
+                if len(seeds := results.of(name)["mean_return"]) < FEWEST_FOR_AN_INTERVAL:
+                    panel.plot(seeds, [place] * len(seeds), "|", color=colours[place])
+            panel.set_yticks(
+                places, [literal(task.label(name), 60) * (column == "return") for name in names], fontsize=8
+            )
             panel.set(
                 xlabel=label, ylim=(len(names) - 0.5, -0.5), xlim=(-0.04, 1.04) if column == "solve_rate" else None
             )
             panel.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
             if column == "return":
-                panel.set_title(literal(task), fontsize=10, loc="left")
+                panel.set_title(literal(title), fontsize=10, loc="left")
     return figure
 
 
-def return_under_noise(noise: pd.DataFrame) -> Figure:
+def return_under_noise(noise: pd.DataFrame, best: list[str]) -> Figure:
     variants = list(dict.fromkeys(noise["variant"]))
+    if len(variants) > MOST_PANELS:
+        variants = [name for name in best if name in variants][:MOST_PANELS]
     devices = list(dict.fromkeys(noise["device"]))
     figure, axes = panels(len(variants), 3, width=6.5 if len(variants) == 1 else 4)
     for panel in axes[1:]:

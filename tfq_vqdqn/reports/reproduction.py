@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from tfq_vqdqn.reports.curves import CurveAxis
 from tfq_vqdqn.reports.study_report import Section, write_report
 from tfq_vqdqn.reports.summaries import summary
 from tfq_vqdqn.reports.tables import number
@@ -65,7 +66,7 @@ def reproduce(out: Path, seeds: int | None = None, quick: bool = False, **option
             "verdicts",
             "What reproduces",
             "Seeds whose returned agent plays greedily to the best possible return. The paper's settings return the "
-            "last weights; the tuned ones keep the best, and the lake's has a third layer. A result reproduces if at "
+            "last weights; the tuned ones keep the best, and the lake's is deeper. A result reproduces if at "
             f"least {_RELIABLE:.0%} of seeds do so with the paper's settings, "
             f"and nearly if their return is at least {_NEAR:.0%} of the best, as the authors' own radio agent's is.",
             verdicts,
@@ -83,7 +84,7 @@ def reproduce(out: Path, seeds: int | None = None, quick: bool = False, **option
         ),
         Section("settings", "The paper's settings and the tuned ones", "Where they differ.", _settings(results)),
     ]
-    return Reproduction(verdicts, write_report(results, sections), done.failed)
+    return Reproduction(verdicts, write_report(results, CurveAxis(), leading=sections)[0], done.failed)
 
 
 def _score(row: pd.Series) -> str:

@@ -1,5 +1,6 @@
 """Summaries over seeds. Intervals are 95%, and tests check by simulation that they cover."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,16 +31,20 @@ def bootstrapped_iqm(values: np.ndarray) -> Estimate:
     if count < FEWEST_FOR_AN_INTERVAL:
         return Estimate(centre, centre * np.nan, centre * np.nan)
     tail = stats.norm.sf(np.sqrt(count / (count - 1)) * stats.t.ppf(0.975, count // 2))
-    result = stats.bootstrap(
-        [values],
-        interquartile_mean,
-        n_resamples=RESAMPLES,
-        batch=max(1, 2**22 // values.size),
-        confidence_level=1 - 2 * tail,
-        method="percentile",
-        rng=np.random.default_rng(0),
+    ordered, cut = np.sort(values, 0), count // 4
+    resampled = [weights @ ordered / (count - 2 * cut) for weights in _resampled_counts(count)]
+    return Estimate(
+        centre, *np.quantile(np.concatenate(resampled), [tail, 1 - tail], 0).clip(values.min(0), values.max(0))
     )
-    return Estimate(centre, *result.confidence_interval)
+
+
+def _resampled_counts(count: int) -> Iterator[np.ndarray]:
+    """How often each rank lies in the middle half of each resample. These serve every column of values at once."""
+    generator, cut, batch = np.random.default_rng(0), count // 4, max(1, 2**20 // count)
+    for start in range(0, RESAMPLES, batch):
+        rows = min(batch, RESAMPLES - start)
+        middle = np.sort(generator.integers(count, size=(rows, count)))[:, cut : count - cut]
+        yield np.bincount((middle + count * np.arange(rows)[:, None]).ravel(), minlength=rows * count).reshape(rows, -1)
 
 
 def rate(successes: float, trials: int) -> Estimate:

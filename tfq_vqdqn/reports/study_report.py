@@ -3,19 +3,21 @@
 import base64
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import pandas as pd
 from jinja2 import Environment, PackageLoader
-from matplotlib.figure import Figure
 
-from tfq_vqdqn.files import replacing, write_text
-from tfq_vqdqn.reports import figures, summaries
+from tfq_vqdqn.figure import Figure
+from tfq_vqdqn.files import write_text
+from tfq_vqdqn.reports import axes, figures, summaries
+from tfq_vqdqn.reports.curves import SMOOTHING, CurveAxis, curves
 from tfq_vqdqn.reports.statistics import FEWEST_FOR_AN_INTERVAL
 from tfq_vqdqn.reports.tables import as_csv, as_latex, as_markdown, readable
 from tfq_vqdqn.studies.results import Results, read_results
 
-SUMMARY_HEADINGS = {
+_SUMMARY_HEADINGS = {
+    "rank": "rank",
     "variant": "variant",
     "parameters": "parameters",
     "seeds": "seeds",
@@ -24,8 +26,10 @@ SUMMARY_HEADINGS = {
     "solve_rate": "solve rate",
     "return": "final return",
     "steps_to_solve": "steps to solve",
+    "all_steps_to_solve": "with evaluation",
     "episodes_to_solve": "episodes to solve",
 }
+_EXACT_HEADINGS = {"variant": "variant", "q_error": "mean error", "optimal_share": "share of optimal actions"}
 _COST_HEADINGS = {
     "variant": "variant",
     "engine": "engine",
@@ -55,9 +59,15 @@ _NOTES = {
     "summary": "The final return is the interquartile mean, over finished seeds, of the returned agent's greedy play. "
     "Brackets are 95% intervals: exact for rates, and for returns a bootstrap, which needs "
     f"{FEWEST_FOR_AN_INTERVAL} seeds. Failed runs count as unsolved. Steps and "
-    "episodes to solve are medians over all seeds, in which a seed that never reached the target ranks last.",
+    "episodes to solve are medians over all seeds, in which a seed that never reached the target ranks last. "
+    '"With evaluation" counts the steps of greedy play too.',
+    "axes": "The result against each numeric axis, with 95% intervals. Where the other settings would make more than "
+    f"{axes.MOST_LINES} lines, they are pooled, and each variant is a dot.",
+    "heat-maps": "The interquartile mean of the final return for each pair of axes, with any further axes pooled.",
+    "q-values": "The returned agent's Q-values against the exact ones, over all states that can be reached. "
+    "Medians over seeds.",
     "learning-curves": "Interquartile means over seeds, with 95% bootstrap intervals where there are enough. "
-    f"The training return is the mean of a run's last {summaries.SMOOTHING} episodes, exploration included. "
+    f"The training return is the mean of a run's last {SMOOTHING} episodes, exploration included. "
     "A run that has stopped keeps its last value, and a training curve ends where half of its runs have stopped.",
     "steps-to-solve": "When each seed's greedy evaluation first reached the target. "
     "Unsolved and failed seeds stay in the count.",
@@ -79,33 +89,56 @@ class Section(NamedTuple):
     figure: Figure | None = None
 
 
-def report(folder: str | Path) -> Path:
-    """Writes the report of a study, or of one run, into its `report` folder, and returns the page's path."""
-    return write_report(read_results(Path(folder)))
+class Page(type(Path())):  # type: ignore[misc]
+    """The path of a report's page, which a notebook shows."""
+
+    def _repr_html_(self) -> str | None:
+        page = self.read_text(encoding="utf-8") if self.name == "index.html" else ""
+        return page.partition("<body>")[2].rpartition("</body>")[0] or None
 
 
-def write_report(results: Results, leading: Sequence[Section] = ()) -> Path:
+def report(
+    folder: str | Path,
+    x: Literal["steps", "episodes", "circuits"] = "steps",
+    scale: Literal["log", "linear"] = "log",
+    rank: bool = False,
+) -> Path:
+    """Writes the report of a study, or of one run, into its `report` folder, and returns the page's path.
+
+    Args:
+        x: What the learning curves are drawn against; "circuits" is circuit evaluations.
+        scale: Of that axis.
+        rank: Whether to list each task's variants from best to worst.
+    """
+    return write_report(read_results(Path(folder)), CurveAxis(x=x, scale=scale), rank)[0]
+
+
+def write_report(
+    results: Results, axis: CurveAxis, rank: bool = False, leading: Sequence[Section] = ()
+) -> tuple[Path, pd.DataFrame]:
+    """The page, and the summary table."""
     out = results.folder / "report"
     if (results.runs["status"] == "missing").all():
         raise ValueError(f"{results.folder} has no finished run yet")
+    if axis.x == "circuits" and not results.runs[axis.column].any():
+        raise ValueError("x: no run here has evaluated a circuit; draw against steps or episodes")
+    summary = summaries.summary(results)
     tidy = {
         "runs": results.runs,
-        "summary": summaries.summary(results),
-        "curves": summaries.curves(results),
+        "summary": summaries.ranked(summary, summaries.tasks(results)) if rank else summary,
+        "curves": curves(results, axis),
         "comparisons": summaries.comparisons(results),
         "noise": summaries.noise(results),
         "noise-runs": results.devices,
     }
-    sections = [*leading, *_sections(results, tidy)]
+    sections = [*leading, *_sections(results, tidy, axis)]
     texts = {f"{name}.csv": as_csv(table) for name, table in tidy.items() if len(table)}
     images = {}
     for section in sections:
         if section.table is not None:
             texts |= {f"{section.name}.md": as_markdown(section.table), f"{section.name}.tex": as_latex(section.table)}
         if section.figure is not None:
-            for suffix in ("png", "pdf"):
-                with replacing(out / f"{section.name}.{suffix}") as draft:
-                    section.figure.savefig(draft)
+            section.figure.write(out / f"{section.name}.png", out / f"{section.name}.pdf")
             images[section.name] = base64.b64encode((out / f"{section.name}.png").read_bytes()).decode()
     template = Environment(loader=PackageLoader(__package__), autoescape=True).get_template("report.html")
     counts = results.runs["status"].value_counts().to_dict()
@@ -118,30 +151,39 @@ def write_report(results: Results, leading: Sequence[Section] = ()) -> Path:
         f"{stem}.{suffix}" for stem in [*_NOTES, *tidy] for suffix in ("csv", "md", "tex", "png", "pdf")
     } - written:
         (out / name).unlink(missing_ok=True)
-    return out / "index.html"
+    return Page(out / "index.html"), tidy["summary"]
 
 
-def _sections(results: Results, tidy: dict[str, pd.DataFrame]) -> list[Section]:
-    tasks, summary, noise = summaries.tasks(results), tidy["summary"], tidy["noise"]
+def _sections(results: Results, tidy: dict[str, pd.DataFrame], axis: CurveAxis) -> list[Section]:
+    summary, noise, groups = tidy["summary"], tidy["noise"], summaries.tasks(results)
+    best = list(summaries.ranked(summary.drop(columns="rank", errors="ignore"), groups)["variant"])
+    tasks = {
+        title: figures.Task(*([name for name in order if name in names] for order in (summary["variant"], best)))
+        for title, names in list(groups.items())[: figures.MOST_PANELS]
+    }
     sections = []
 
     def add(name: str, title: str, table: pd.DataFrame | None = None, figure: Figure | None = None) -> None:
-        sections.append(Section(name, title, _NOTES[name], table, figure))
+        partial = figure and name in ("summary", "learning-curves", "steps-to-solve") and len(tasks) < len(groups)
+        note = _NOTES[name] + f" The figure has the first {len(tasks)} of {len(groups)} tasks." * bool(partial)
+        if table is not None or figure:
+            sections.append(Section(name, title, note, table, figure))
 
     finished = summary["return"].notna().any()
-    add(
-        "summary",
-        "Summary",
-        readable(summary, SUMMARY_HEADINGS),
-        figures.final_scores(summary, results, tasks) if finished else None,
-    )
+    scores = figures.final_scores(summary, results, tasks) if finished else None
+    add("summary", "Summary", readable(summary, _SUMMARY_HEADINGS), scores)
+    if finished:
+        add("axes", "Against each axis", figure=axes.against_axes(results))
+        add("heat-maps", "Pairs of axes", figure=axes.heat_maps(results))
     if len(tidy["curves"]):
-        add("learning-curves", "Learning curves", figure=figures.learning_curves(tidy["curves"], tasks))
+        add("learning-curves", "Learning curves", figure=figures.learning_curves(tidy["curves"], tasks, axis))
     if finished and summary["ever_solved"].notna().any():
-        add("steps-to-solve", "Steps to solve", figure=figures.solved_over_steps(results, tasks))
+        add("steps-to-solve", "Steps to solve", figure=figures.solved_over_steps(results, tasks, axis.scale))
+    if summary["q_error"].count():
+        add("q-values", "Error of the Q-values", readable(summary, _EXACT_HEADINGS))
     if len(noise):
         named = noise.assign(shots=noise["shots"].astype(object).replace(0, "exact"))
-        add("noise", "Noise and shots", readable(named, _NOISE_HEADINGS), figures.return_under_noise(noise))
+        add("noise", "Noise and shots", readable(named, _NOISE_HEADINGS), figures.return_under_noise(noise, best))
     add("cost", "Cost", readable(summary, _COST_HEADINGS))
     if len(tidy["comparisons"]):
         add("comparisons", "One variant against another", readable(tidy["comparisons"], _COMPARISON_HEADINGS))

@@ -9,12 +9,18 @@ import pandas as pd
 
 from tfq_vqdqn.evaluation.options import reaches
 from tfq_vqdqn.reports.statistics import Estimate, bootstrapped_iqm, chance_of_beating, median_with_unsolved, rate
-from tfq_vqdqn.runs.folder import read_episodes
 from tfq_vqdqn.studies.results import Results
 
-CURVE_POINTS = 100
-SMOOTHING = 10
 MOST_COMPARED = 20
+BRIEF_HEADINGS = {
+    "variant": "variant",
+    "parameters": "parameters",
+    "seeds": "seeds",
+    "solved": "solved",
+    "return": "final return",
+    "steps_to_solve": "steps to solve",
+    "all_steps_to_solve": "with evaluation",
+}
 
 
 def tasks(results: Results) -> dict[str, list[str]]:
@@ -35,6 +41,7 @@ def summary(results: Results) -> pd.DataFrame:
         runs = results.of(name)
         done = runs[runs["status"] == "finished"]
         has_target, tracked = (config.target is not None, config.evaluation and config.evaluation.target is not None)
+        counted = tracked and runs["all_steps_to_solve"].count() == runs["steps_to_solve"].count()
         rows.append(
             {
                 "variant": name,
@@ -43,21 +50,33 @@ def summary(results: Results) -> pd.DataFrame:
                 "failed": len(runs) - len(done),
                 "missing": (results.runs["variant"] == name).sum() - len(runs),
                 "parameters": done["parameters"].median(),
-                **_columns("return", bootstrapped_iqm(done["mean_return"].to_numpy())),
+                **estimate_columns("return", bootstrapped_iqm(done["mean_return"].to_numpy())),
                 "solved": runs["solved"].sum() if has_target else np.nan,
-                **_columns("solve_rate", rate(int(runs["solved"].sum()), len(runs) * has_target)),
+                **estimate_columns("solve_rate", rate(int(runs["solved"].sum()), len(runs) * has_target)),
                 "ever_solved": runs["steps_to_solve"].count() if tracked else np.nan,
                 **{
                     column: median_with_unsolved(runs[column].to_numpy()) if tracked else np.nan
                     for column in ("steps_to_solve", "episodes_to_solve")
                 },
+                "all_steps_to_solve": median_with_unsolved(runs["all_steps_to_solve"].to_numpy())
+                if counted
+                else np.nan,
                 **{
-                    column: done[column].median()
-                    for column in ("evaluation_steps", "circuit_evaluations", "fit_seconds")
+                    column: done[column].dropna().median()
+                    for column in ("evaluation_steps", "circuit_evaluations", "fit_seconds", "q_error", "optimal_share")
                 },
             }
         )
-    return pd.DataFrame(rows)
+    return results.with_axes(pd.DataFrame(rows))
+
+
+def ranked(summary: pd.DataFrame, tasks: dict[str, list[str]]) -> pd.DataFrame:
+    """Within each task: by solve rate, then final return, then steps to solve."""
+    keys = {"solve_rate": False, "return": False, "all_steps_to_solve": True, "steps_to_solve": True}
+    rounded = summary.round({"return": 9}).sort_values(list(keys), ascending=list(keys.values()), kind="stable")
+    parts = [summary.loc[rounded.index[rounded["variant"].isin(names)]] for names in tasks.values()]
+    table = pd.concat([part.assign(rank=range(1, len(part) + 1)) for part in parts], ignore_index=True)
+    return table[["rank", *summary.columns]]
 
 
 def comparisons(results: Results) -> pd.DataFrame:
@@ -77,8 +96,8 @@ def comparisons(results: Results) -> pd.DataFrame:
                 {
                     "variant": first,
                     "against": second,
-                    **_columns("higher_return", higher),
-                    **_columns("solves_sooner", sooner),
+                    **estimate_columns("higher_return", higher),
+                    **estimate_columns("solves_sooner", sooner),
                 }
             )
     return pd.DataFrame(rows)
@@ -95,50 +114,15 @@ def noise(results: Results) -> pd.DataFrame:
                 "shots": shots,
                 "simulator": runs["simulator"].iloc[0],
                 "seeds": len(results.of(str(name))),
-                **_columns("return", bootstrapped_iqm(runs["mean_return"].to_numpy())),
+                **estimate_columns("return", bootstrapped_iqm(runs["mean_return"].to_numpy())),
                 "solved": np.nan if target is None else sum(reaches(value, target) for value in runs["mean_return"]),
                 "changed_share": runs["changed_share"].mean(),
                 "policy_shift": runs["policy_shift"].mean(),
                 "two_qubit_gates": runs["two_qubit_gates"].max(),
             }
         )
-    return pd.DataFrame(rows)
+    return results.with_axes(pd.DataFrame(rows, columns=None if rows else ["variant"]))
 
 
-def curves(results: Results) -> pd.DataFrame:
-    """Training and greedy returns against steps. A run that has stopped keeps its last value."""
-    frames = []
-    for names in tasks(results).values():
-        longest = results.runs[results.runs["variant"].isin(names)]["steps"].max()
-        if np.isnan(longest):
-            continue
-        grid = np.unique(np.geomspace(min(10, longest), longest, CURVE_POINTS).round())
-        for name in names:
-            runs = results.of(name)
-            sampled: dict[str, list[np.ndarray]] = {"training": [], "greedy": []}
-            for place in runs[runs["status"] == "finished"]["folder"]:
-                episodes = read_episodes(results.folder / place).set_index("steps")
-                series = {
-                    "training": episodes["return"][episodes["finished"] == 1].rolling(SMOOTHING, min_periods=1).mean(),
-                    "greedy": episodes.get("greedy_return"),
-                }
-                for kind, values in series.items():
-                    if values is not None and values.count():
-                        sampled[kind].append(
-                            values.dropna().groupby(level=0).last().reindex(grid, method="ffill").to_numpy()
-                        )
-            for kind, rows in sampled.items():
-                # Carried on, the exploring play of runs that stopped early would look like a failure to learn.
-                shown = grid <= (runs["steps"].median() if kind == "training" else longest)
-                if rows and (started := shown & ~np.isnan(rows).any(0)).any():
-                    estimate = bootstrapped_iqm(np.array(rows)[:, started])
-                    frames.append(
-                        pd.DataFrame(
-                            {"variant": name, "kind": kind, "steps": grid[started], **_columns("return", estimate)}
-                        )
-                    )
-    return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
-
-
-def _columns(name: str, estimate: Estimate) -> dict[str, Any]:
+def estimate_columns(name: str, estimate: Estimate) -> dict[str, Any]:
     return {name: estimate.value, f"{name}_low": estimate.low, f"{name}_high": estimate.high}

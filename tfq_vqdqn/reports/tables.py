@@ -2,11 +2,52 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
 
+_GREEK = {
+    unicodedata.lookup(
+        f"GREEK {'CAPITAL' if name.istitle() else 'SMALL'} LETTER {name.replace('mbda', 'mda')}"
+    ): f"\\{name}"
+    for name in [
+        "alpha",
+        "beta",
+        "gamma",
+        "delta",
+        "epsilon",
+        "zeta",
+        "eta",
+        "theta",
+        "iota",
+        "kappa",
+        "lambda",
+        "mu",
+        "nu",
+        "xi",
+        "pi",
+        "rho",
+        "sigma",
+        "tau",
+        "upsilon",
+        "phi",
+        "chi",
+        "psi",
+        "omega",
+        "Gamma",
+        "Delta",
+        "Theta",
+        "Lambda",
+        "Xi",
+        "Pi",
+        "Sigma",
+        "Phi",
+        "Psi",
+        "Omega",
+    ]
+}
 _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -18,7 +59,14 @@ _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "]": "{]}",
     "*": "{*}",
     "×": r"$\times$",
+    "−": "$-$",
+    "≤": r"$\leq$",
+    "≥": r"$\geq$",
+    "≈": r"$\approx$",
 }
+_LATEX |= {letter: f"${name}$" for letter, name in _GREEK.items()}
+# Past this many rows a table does not fit a page.
+_LONG_TABLE = 40
 
 
 def as_csv(table: pd.DataFrame) -> str:
@@ -34,7 +82,7 @@ def readable(table: pd.DataFrame, headings: Mapping[str, str]) -> pd.DataFrame:
     """The named columns as text, each with its interval. Columns with no values are left out."""
     columns = {}
     for column, heading in headings.items():
-        if table[column].notna().any():
+        if column in table and table[column].notna().any():
             cells = table[column].map(number)
             if f"{column}_low" in table:
                 low, high = table[f"{column}_low"], table[f"{column}_high"]
@@ -49,7 +97,11 @@ def number(value: Any) -> str:
     if not math.isfinite(value):
         return "unsolved" if value > 0 else ""
     return (
-        f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}" if abs(value) >= 100 else f"{round(value, 4) + 0:.3g}"
+        f"{value:,.0f}"
+        if abs(value) >= 1000
+        else f"{value:.4g}"
+        if abs(value) >= 100
+        else f"{round(value, 12) + 0:.3g}"
     )
 
 
@@ -62,13 +114,13 @@ def as_markdown(table: pd.DataFrame) -> str:
 
 
 def as_latex(table: pd.DataFrame) -> str:
-    """Needs the booktabs package."""
+    """Needs the booktabs package, and longtable if it has more than 40 rows."""
 
     def line(cells: Any) -> str:
-        return " & ".join(" ".join(cell.split()).translate(str.maketrans(_LATEX)) for cell in cells) + r" \\"
+        texts = (" ".join(cell.split()).translate(str.maketrans(_LATEX)) for cell in cells)
+        return " & ".join(re.sub(r"(?<![\w.-])-(?=\d)", "$-$", text) for text in texts) + r" \\"
 
-    start = r"\begin{tabular}{l" + "r" * (len(table.columns) - 1) + "}"
-    body = map(line, table.to_numpy())
-    return "\n".join(
-        [start, r"\toprule", line(table.columns), r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""]
-    )
+    kind, repeated = ("longtable", [r"\endhead"]) if len(table) > _LONG_TABLE else ("tabular", [])
+    sides = "".join("r" if table[name].str.fullmatch(r"[-+\d.,e \[\]]*|unsolved").all() else "l" for name in table)
+    head = [rf"\begin{{{kind}}}{{{sides}}}", r"\toprule", line(table.columns), r"\midrule", *repeated]
+    return "\n".join([*head, *map(line, table.to_numpy()), r"\bottomrule", rf"\end{{{kind}}}", ""])

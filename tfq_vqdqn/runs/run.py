@@ -11,18 +11,22 @@ from tfq_vqdqn.configs.environments import env_maker, make_env
 from tfq_vqdqn.configs.schema import Config
 from tfq_vqdqn.configs.sources import bare_name, load_config, merge
 from tfq_vqdqn.configs.stored import with_named_code
-from tfq_vqdqn.files import MODEL_FILE, is_empty, locked, replacing, write_text
+from tfq_vqdqn.display import Rows, Summarised
+from tfq_vqdqn.files import MODEL_FILE, is_empty, locked, write_text
 from tfq_vqdqn.runs import folder
+from tfq_vqdqn.runs.verdict import result_lines
 from tfq_vqdqn.user_code import with_place
 
 if TYPE_CHECKING:
     from tfq_vqdqn.agents.agent import Agent
 
 LAST_GOOD = "last-good.keras"
+# A study's seeds average out short tests. A single run has only its own.
+_TEST_STEPS = 50_000
 
 
-@dataclass(frozen=True)
-class Run:
+@dataclass(frozen=True, repr=False)
+class Run(Summarised):
     """A finished run.
 
     Attributes:
@@ -35,6 +39,9 @@ class Run:
     result: dict[str, Any]
     config: Config
     folder: Path | None
+
+    def described(self) -> tuple[str, Rows]:
+        return " ".join(result_lines(self.result, self.config.target)), []
 
 
 def train(
@@ -72,7 +79,9 @@ def load_source(source: str | Path | Mapping[str, Any], code: Sequence[Any], *ov
     if not folder.is_stored_config(source):
         if code:
             raise ValueError("--env and code= are for a stored run; any other source names its code itself")
-        return load_config(source, *overrides)
+        config = load_config(source, *overrides)
+        unsized = not (config.test.model_fields_set & {"episodes", "steps"} or config.device)
+        return config.replace(test=config.test.replace(steps=_TEST_STEPS)) if unsized else config
     config = load_config(folder.read_config(Path(str(source)).parent).to_table(), *overrides)
     return with_named_code(config, [*code, *_code_named_in(overrides)], trains=True)
 
@@ -120,8 +129,8 @@ def _open_folder(out: Path, config: Config, resume: bool) -> None:
 
 
 def _identity(config: Config) -> tuple[str, int]:
-    """Whichever module the user's code is now found in."""
-    config = config.replace(env=config.env.replace(id=bare_name(config.env.id)))
+    """Whichever module the user's code is now found in, and however long the final test."""
+    config = config.replace(test=config.test.replace(steps=0), env=config.env.replace(id=bare_name(config.env.id)))
     if config.has_network and config.model.kind == "custom":
         config = config.replace(model=config.model.replace(factory=bare_name(config.model.factory)))
     return config.fingerprint(), config.seed
@@ -131,7 +140,7 @@ def _run(config: Config, out: Path | None, callbacks: Sequence[Any], verbose: in
     from tfq_vqdqn.agents.loading import load
     from tfq_vqdqn.models.backend import keras
     from tfq_vqdqn.runs.building import build_agent
-    from tfq_vqdqn.runs.training import Outcome, train_and_test
+    from tfq_vqdqn.runs.training import Outcome, random_play, train_and_test
 
     checkpoint = out and out / folder.CHECKPOINT
     if out and folder.is_finished(out):
@@ -143,6 +152,7 @@ def _run(config: Config, out: Path | None, callbacks: Sequence[Any], verbose: in
             agent = load(checkpoint) if checkpoint and checkpoint.exists() else build_agent(config, env)
             try:
                 outcome = train_and_test(agent, env, make, config, checkpoint, callbacks, verbose)
+                outcome.result["random"] = random_play(agent, env, config)
             except ValueError as failure:
                 if not out:
                     raise
@@ -163,16 +173,21 @@ def _run(config: Config, out: Path | None, callbacks: Sequence[Any], verbose: in
 
 def _draw_pictures(out: Path, agent: "Agent", config: Config, log: Mapping[str, Sequence[Any]]) -> None:
     """Those that are missing. The results are safe by now, and no picture is worth an error."""
+    from tfq_vqdqn.pictures.analysis import descriptors_in_training
     from tfq_vqdqn.pictures.run import learning_curve, policy_picture
 
     def policy() -> Any:
         with make_env(config.env) as env:
             return policy_picture(agent, env)
 
-    for name, draw in {"learning-curve.png": lambda: learning_curve(log, config.target), "policy.png": policy}.items():
+    pictures = {
+        "learning-curve.png": lambda: learning_curve(log, config.target),
+        "policy.png": policy,
+        "analysis.png": lambda: descriptors_in_training(log),
+    }
+    for name, draw in pictures.items():
         try:
-            if not (out / name).exists():
-                with replacing(out / name) as draft:
-                    draw().savefig(draft)
+            if not (out / name).exists() and (figure := draw()):
+                figure.write(out / name)
         except Exception as error:
             warnings.warn(f"{name} could not be drawn: {with_place(error)}", stacklevel=2)

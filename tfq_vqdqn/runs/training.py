@@ -10,12 +10,20 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 
 from tfq_vqdqn.agents.agent import Agent
+from tfq_vqdqn.agents.evaluating import evaluate
+from tfq_vqdqn.analysis.analyze import AnalysisLogger
 from tfq_vqdqn.callbacks.greedy_evaluation import GreedyEvaluation
 from tfq_vqdqn.configs.schema import Config
+from tfq_vqdqn.evaluation.exact import q_errors
 from tfq_vqdqn.evaluation.options import reaches
+from tfq_vqdqn.evaluation.random_play import random_policy
 from tfq_vqdqn.models.backend import keras
 from tfq_vqdqn.runs.building import run_device
 from tfq_vqdqn.runs.checkpoints import Checkpoint
+from tfq_vqdqn.runs.rate_decay import RateDecay
+from tfq_vqdqn.seeding import derive_seed
+
+_RANDOM_EPISODES = 20
 
 
 class Outcome(NamedTuple):
@@ -45,7 +53,13 @@ def train_and_test(
         episodes, steps = config.train.episodes, config.train.steps
         started = time.perf_counter()
         with checkpoint.catching_signals() if checkpoint else nullcontext():
-            listeners = [callback for callback in (evaluation, *callbacks, checkpoint) if callback]
+            decay = (
+                RateDecay(config) if config.train.decay_rates_to != 1 and getattr(agent, "optimizer", None) else None
+            )
+            analysis = (
+                AnalysisLogger(config.train.analyze_every) if config.train.analyze_every and config.quantum else None
+            )
+            listeners = [callback for callback in (evaluation, decay, analysis, *callbacks, checkpoint) if callback]
             several = getattr(config.agent, "environments", 1) > 1
             agent.fit(
                 make_env if several else env,
@@ -57,7 +71,8 @@ def train_and_test(
         seconds = time.perf_counter() - started + agent.notes.get("fit_seconds", 0)
         agent.notes = {}
 
-        final = agent.evaluate(played, config.test.episodes, device)
+        final = agent.evaluate(played, config.test.episodes, device, steps=min(config.test.steps, agent.steps))
+        errors = q_errors(agent, test_env) if agent.gives_q_values else {}
         on_devices = []
         for options in config.test.device_grid() if agent.cost_of_reading(1).circuits else []:
             tested = agent.evaluate(make_env, config.test.episodes, run_device(options, config.seed)).to_dict()
@@ -78,9 +93,14 @@ def train_and_test(
         "parameters": agent.count_params(),
         "critic_parameters": critic.count_params() if (critic := getattr(agent, "critic", None)) else 0,
         "mean_return": final.mean_return,
+        "interval": final.interval,
+        "test_episodes": len(final.returns),
+        "cut": final.cut,
         "solved": None if config.target is None else reaches(final.mean_return, config.target),
         "steps_to_solve": solved_at and solved_at[0],
+        "all_steps_to_solve": evaluation and evaluation.all_steps_to_solve,
         "episodes_to_solve": solved_at and solved_at[1],
+        **errors,
         "steps": agent.steps,
         "episodes": agent.episodes,
         "evaluation_steps": evaluation_steps,
@@ -89,3 +109,9 @@ def train_and_test(
         "devices": on_devices,
     }
     return Outcome(log, result)
+
+
+def random_play(agent: Agent, env: gym.Env, config: Config) -> dict[str, Any]:
+    policy, steps = random_policy(agent.actions, derive_seed(agent.seed, "random")), min(config.test.steps, agent.steps)
+    played = evaluate(agent, env, _RANDOM_EPISODES, None, None, None, False, steps // 2, policy)
+    return {"mean_return": played.mean_return, "interval": played.interval, "episodes": len(played.returns)}

@@ -4,7 +4,6 @@ All values lie in one table: the constant 1, the inputs, then each stage's resul
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -12,13 +11,14 @@ from tfq_vqdqn.simulator.angles import Wiring
 from tfq_vqdqn.simulator.dense import ACTIVATIONS, dense_backward, dense_forward
 from tfq_vqdqn.simulator.density import DensityMatrix
 from tfq_vqdqn.simulator.formulas import OPERATION, Table, formulas_backward, formulas_forward
+from tfq_vqdqn.simulator.heads import scale_backward, scale_forward, shared_backward, shared_forward
 from tfq_vqdqn.simulator.lanes import LANES, Pointer, advance, floats, lane_sum, splat, vectors
 from tfq_vqdqn.simulator.native import Struct, dispatch, fill, inline_kernel, kernel, record
 from tfq_vqdqn.simulator.program import NO_PROGRAM
-from tfq_vqdqn.simulator.stages import Circuit, Dense, Stage
+from tfq_vqdqn.simulator.stages import Circuit, Dense, SharedFactor, Stage
 from tfq_vqdqn.simulator.statevector import StateVector, program_for
 
-_DENSE, _SCALE_AND_SHIFT, _CIRCUIT, _FORMULAS = range(4)
+_DENSE, _SCALE_AND_SHIFT, _SHARED_FACTOR, _CIRCUIT, _FORMULAS = range(5)
 # For formulas, `source` and `target` are the range of their operations.
 _STAGE = record("kind", "source", "inputs", "target", "units", "passes_back", "activation", "kernel_at", "bias_at")
 _circuit_forward, _circuit_backward = dispatch("forward"), dispatch("backward")
@@ -46,6 +46,8 @@ class Network(Struct):
                 continue
             if isinstance(stage, Dense):
                 kind, units, details = _DENSE, stage.units, (ACTIVATIONS.index(stage.activation), *stage[2:])
+            elif isinstance(stage, SharedFactor):
+                kind, units, details = _SHARED_FACTOR, stage.units, (0, *stage[1:])
             else:
                 kind, units, details = _SCALE_AND_SHIFT, inputs, (0, *stage)
             rows.append((kind, source, inputs, target := table.take(units), units, passes_back, *details))
@@ -120,26 +122,6 @@ def cleared_slopes(network: Network) -> Pointer:
     return advance(network.values, network.slopes_at + network.outputs_at)
 
 
-@inline_kernel
-def _scale_and_shift(stage: Any, weights: Pointer, values: Pointer) -> None:
-    for k in range(stage.units):
-        scale = weights[stage.kernel_at + k] if stage.kernel_at else 1
-        bias = weights[stage.bias_at + k] if stage.bias_at else 0
-        values[stage.target + k] = values[stage.source + k] * scale + bias
-
-
-@inline_kernel
-def _unscale(stage: Any, weights: Pointer, values: Pointer, slopes: Pointer, gradients: Pointer) -> None:
-    for k in range(stage.units):
-        slope = slopes[stage.target + k]
-        if stage.bias_at:
-            gradients[stage.bias_at + k] += slope
-        if stage.kernel_at:
-            gradients[stage.kernel_at + k] += slope * values[stage.source + k]
-            slope *= weights[stage.kernel_at + k]
-        slopes[stage.source + k] = slope
-
-
 @kernel
 def forward(network: Network, weights: Pointer, samples: int) -> None:
     for number in range(network.stage_count):
@@ -150,8 +132,10 @@ def forward(network: Network, weights: Pointer, samples: int) -> None:
             dense_forward(stage, weights, network.values)
         elif stage.kind == _FORMULAS:
             formulas_forward(network, stage.source, stage.target, weights)
+        elif stage.kind == _SHARED_FACTOR:
+            shared_forward(stage, weights, network.values)
         else:
-            _scale_and_shift(stage, weights, network.values)
+            scale_forward(stage, weights, network.values)
 
 
 @kernel
@@ -167,8 +151,10 @@ def backward(network: Network, samples: int) -> None:
             dense_backward(stage, weights, values, slopes, network.gradients)
         elif stage.kind == _FORMULAS:
             formulas_backward(network, stage.source, stage.target, slopes)
+        elif stage.kind == _SHARED_FACTOR:
+            shared_backward(stage, weights, values, slopes, network.gradients)
         else:
-            _unscale(stage, weights, values, slopes, network.gradients)
+            scale_backward(stage, weights, values, slopes, network.gradients)
 
 
 @kernel

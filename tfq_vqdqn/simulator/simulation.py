@@ -119,6 +119,16 @@ class Simulation:
             return np.sum(self.by_blocks(len(features), block), 0), for_features
         return block(0, slice(None)), for_features
 
+    def fidelities(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Between the circuit's states for two sets of features. Only if the readouts leave no gate idle."""
+        found, pairs, simulator = np.empty(len(first)), LANES // 2, self.network.simulator
+        for start in range(0, len(first), pairs):
+            rows = np.minimum(np.arange(start, start + pairs), len(first) - 1)  # a full block lies side by side
+            self.outputs(np.concatenate([first[rows], second[rows]]))
+            states = simulator.state["lanes"][0::2] + 1j * simulator.state["lanes"][1::2]
+            found[rows] = np.abs(np.einsum("ik,ik->k", states[:, :pairs].conj(), states[:, pairs:])) ** 2
+        return found
+
     @cached_property
     def best_output(self) -> Callable[[Network, np.ndarray], int]:
         """Takes `network` and one sample's float32 features."""

@@ -26,6 +26,14 @@ class ScaleAndShift(NamedTuple):
     bias_at: int
 
 
+class SharedFactor(NamedTuple):
+    """One factor, given by its logarithm, for `units` values. A further value is added to them all."""
+
+    units: int
+    scale_at: int
+    bias_at: int
+
+
 class Circuit(NamedTuple):
     """`weights` gives the position of each weight as `AngleTable` numbers them.
 
@@ -38,4 +46,4 @@ class Circuit(NamedTuple):
     shots: int | None = None
 
 
-Stage = Dense | ScaleAndShift | Circuit
+Stage = Dense | ScaleAndShift | SharedFactor | Circuit

@@ -3,19 +3,19 @@
 import itertools
 import json
 import math
-import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 from pydantic import Field
 
 from tfq_vqdqn.configs.code_identity import CodeIdentity
 from tfq_vqdqn.configs.environments import EnvMaker, env_maker
 from tfq_vqdqn.configs.references import as_reference, code_of
 from tfq_vqdqn.configs.schema import Config
-from tfq_vqdqn.configs.sources import Table, load_config, normalised, read_table
+from tfq_vqdqn.configs.sources import Table, dotted_key, load_config, normalised, read_table
 from tfq_vqdqn.runs.folder import is_stored_config
 from tfq_vqdqn.settings import Count, Settings, Whole
 from tfq_vqdqn.user_code import place_in_user_code
@@ -30,12 +30,35 @@ class _StudyKeys(Settings):
     variants: dict[str, dict[str, Any]] = Field(default_factory=dict)
 
 
+STUDY_KEYS = tuple(_StudyKeys.model_fields)
+
+
 @dataclass(frozen=True)
 class Variant:
+    """`group` is its name in the study's file, and `axes` has its value on each axis, as a number or as text."""
+
     name: str
     config: Config
     make_env: EnvMaker
     code: CodeIdentity
+    group: str = ""
+    axes: Table = field(default_factory=dict)
+
+
+class VariantMaker:
+    """Reads each piece of the user's code only once."""
+
+    def __init__(self) -> None:
+        self._identities: dict[tuple[int, ...], tuple[list[Any], CodeIdentity]] = {}
+
+    def __call__(self, name: str, config: Config) -> Variant:
+        maker = env_maker(config.env)
+        code = [maker.source, *maker.wrappers]
+        if config.has_network and config.model.kind == "custom":
+            code.append(code_of(config.model.factory, "model.factory"))
+        if (key := tuple(map(id, code))) not in self._identities:
+            self._identities[key] = code, CodeIdentity(*code)
+        return Variant(name, config, maker, self._identities[key][1])
 
 
 @dataclass(frozen=True)
@@ -54,7 +77,7 @@ def plan_study(source: str | Path | Mapping[str, Any], overrides: Mapping[str, A
         raise ValueError(f"{source} belongs to a stored run: copy it elsewhere, without its seed, to study it")
     base, overrides = normalised(read_table(source)), normalised(overrides)
     counted = "seeds" in overrides
-    given = {key: layer.pop(key) for layer in (base, overrides) for key in _StudyKeys.model_fields if key in layer}
+    given = {key: layer.pop(key) for layer in (base, overrides) for key in STUDY_KEYS if key in layer}
     keys = _StudyKeys(**{"first_seed": earlier.start, "seeds": len(earlier), **given} if earlier else given)
     if earlier and not counted and keys.first_seed == earlier.start:
         keys = keys.replace(seeds=max(keys.seeds, len(earlier)))
@@ -64,16 +87,19 @@ def plan_study(source: str | Path | Mapping[str, Any], overrides: Mapping[str, A
     own_name = "study" if isinstance(source, Mapping) else Path(source).name.removesuffix(".toml")
 
     configs: dict[str, Config] = {}
+    places: dict[str, Table] = {}
     for label, variant in (keys.variants or {"": {}}).items():
         variant = normalised(variant)
         start = {**base, "preset": variant.pop("preset")} if "preset" in variant else base
         for values in itertools.product(*axes.values()):
             point = dict(zip(axes, values, strict=True))
             name = (
-                ", ".join(filter(None, [label, *(f"{key}={_text(value)}" for key, value in point.items())])) or own_name
+                ", ".join(filter(None, [label, *(f"{key}={value_text(value)}" for key, value in point.items())]))
+                or own_name
             )
             if name in configs:
                 raise ValueError(f"the variant {name!r} appears twice")
+            places[name] = {"group": label, "axes": {key: cell(value) for key, value in point.items()}}
             layers = [{"engine": "auto"}, start, variant, point, overrides]
             if "preset" in point:
                 layers[1] = {**start, "preset": point.pop("preset")}
@@ -83,15 +109,11 @@ def plan_study(source: str | Path | Mapping[str, Any], overrides: Mapping[str, A
 
     from tfq_vqdqn.configs.checking import checked
 
-    variants, identities = [], {}
-    for name, config in configs.items():
-        complete, maker = _naming(name, checked, config, len(configs) > 1), env_maker(config.env)
-        code = [maker.source, *maker.wrappers]
-        if config.has_network and config.model.kind == "custom":
-            code.append(code_of(config.model.factory, "model.factory"))
-        if (key := tuple(map(id, code))) not in identities:
-            identities[key] = code, CodeIdentity(*code)
-        variants.append(Variant(name, complete, maker, identities[key][1]))
+    make = VariantMaker()
+    variants = [
+        replace(make(name, _naming(name, checked, config, len(configs) > 1)), **places[name])
+        for name, config in configs.items()
+    ]
     return Plan(
         str(base.get("description") or own_name), variants, range(keys.first_seed, keys.first_seed + keys.seeds)
     )
@@ -113,12 +135,17 @@ def _axes(table: Table, prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
         if isinstance(values, Mapping):
             yield from _axes(dict(values), f"{prefix}{key}.")
         elif isinstance(values, list | tuple | range) and values:
-            section, options, own = re.split(r"(?i)(\.options\.|$)", f"{prefix}{key}", maxsplit=1)
-            yield f"{section}{options}".lower() + own, list(values)
+            yield dotted_key(f"{prefix}{key}"), list(values)
         else:
             raise ValueError(f"axes.{prefix}{key}: an axis is a list of values, got {values!r}")
 
 
-def _text(value: Any) -> str:
+def cell(value: Any) -> Any:
+    """A setting's value for a table: a number, or else text."""
+    value = value.item() if isinstance(value, np.generic) else value
+    return value if type(value) in (int, float) else value_text(value)
+
+
+def value_text(value: Any) -> str:
     value = as_reference(value) if callable(value) else value
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str).replace('"', "")

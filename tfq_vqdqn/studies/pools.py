@@ -6,13 +6,14 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Executor, Future, wait
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from itertools import islice
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import loky
 import psutil
 
+from tfq_vqdqn.settings import Count, Settings
 from tfq_vqdqn.studies.worker import Job, failure_files, run_job
 
 Key = TypeVar("Key")
@@ -49,6 +50,17 @@ class Workers(NamedTuple):
     executor: Callable[[], Executor]
     size: Callable[[], int]
     crash: type[BaseException]
+
+
+class _Pool(Settings):
+    workers: Count | None
+
+
+def workers_for(count: int | None, scheduler: Any) -> AbstractContextManager[Workers]:
+    count = _Pool(workers=count).workers
+    if count and scheduler is not None:
+        raise ValueError("workers sets the local pool's size; with a scheduler, the cluster sets it")
+    return local_workers(count) if scheduler is None else dask_workers(scheduler)
 
 
 @contextmanager
@@ -103,19 +115,24 @@ def dask_workers(scheduler: Any) -> Iterator[Workers]:
         yield Workers(lambda: executor, lambda: max(1, sum(client.nthreads().values())), KilledWorker)
 
 
-def run_jobs(jobs: Iterable[tuple[Key, Job]], workers: Workers) -> Iterator[tuple[Key, dict[str, bytes]]]:
-    """Yields each job's files as it ends. Only a few jobs are out at once, so memory does not grow with the study.
+def run_jobs(
+    jobs: Callable[[], Iterable[tuple[Key, Job]]],
+    workers: Workers,
+    run: Callable[[Job], dict[str, bytes]] = run_job,
+    ahead: int = 4,
+) -> Iterator[tuple[Key, dict[str, bytes]]]:
+    """Yields each job's files as it ends. `jobs()` gives those not yet sent, which may depend on the results so far.
 
+    Only `ahead` jobs for each worker are out at once, so memory does not grow with their number.
     A crash takes other jobs down with it. Those then run one at a time, so only the culprit fails. Jobs that a
     cluster's restart cancels are sent again.
     """
-    waiting = iter(jobs)
     running: dict[Future[dict[str, bytes]], _Attempt[Key]] = {}
     suspects: list[_Attempt[Key]] = []
 
     def submit(attempt: _Attempt[Key]) -> None:
         try:
-            running[workers.executor().submit(run_job, attempt.job)] = attempt
+            running[workers.executor().submit(run, attempt.job)] = attempt
         except BrokenExecutor:
             suspects.append(attempt)
 
@@ -123,7 +140,7 @@ def run_jobs(jobs: Iterable[tuple[Key, Job]], workers: Workers) -> Iterator[tupl
         if suspects and not running:
             submit(suspects.pop()._replace(alone=True))
         elif not suspects and not any(attempt.alone for attempt in running.values()):
-            for key, job in islice(waiting, max(0, 4 * workers.size() - len(running))):
+            for key, job in islice(jobs(), max(0, ahead * workers.size() - len(running))):
                 submit(_Attempt(key, job))
         if not running and not suspects:
             return

@@ -1,6 +1,7 @@
 """Reads a study's folder, or a single run's, into tables."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,15 @@ _NUMBERS = [
     "parameters",
     "mean_return",
     "steps_to_solve",
+    "all_steps_to_solve",
     "episodes_to_solve",
     "steps",
     "episodes",
     "evaluation_steps",
     "circuit_evaluations",
     "fit_seconds",
+    "q_error",
+    "optimal_share",
 ]
 _RUN_COLUMNS = ["variant", "seed", "status", "engine", "path", "solved", *_NUMBERS, "error", "folder"]
 _DEVICE_COLUMNS = [
@@ -42,7 +46,7 @@ class Results:
     """A run's `status` is "finished", "failed" or "missing". In `devices`, 0 shots means exact values.
 
     Where runs differ in library versions, each set of versions makes variants of its own, and `libraries` names
-    each variant's.
+    each variant's. `axes` has a row for each variant, and `groups` gives each one's name without its axes.
     """
 
     folder: Path
@@ -51,10 +55,19 @@ class Results:
     runs: pd.DataFrame
     devices: pd.DataFrame
     libraries: dict[str, str]
+    axes: pd.DataFrame
+    groups: dict[str, str]
+
+    def with_axes(self, table: pd.DataFrame) -> pd.DataFrame:
+        return _with_axes(table, self.axes)
 
     def of(self, variant: str) -> pd.DataFrame:
         """The variant's runs that were attempted. Those that failed count as unsolved."""
-        return self.runs[(self.runs["variant"] == variant) & (self.runs["status"] != "missing")]
+        return self._attempted.get(variant, self.runs[:0])
+
+    @cached_property
+    def _attempted(self) -> dict[Any, pd.DataFrame]:
+        return dict(list(self.runs[self.runs["status"] != "missing"].groupby("variant")))
 
 
 def read_results(path: Path) -> Results:
@@ -65,28 +78,36 @@ def read_results(path: Path) -> Results:
             manifest["title"],
             {entry["name"]: Config(**entry["config"]) for entry in manifest["variants"]},
         )
+        entries = {entry["name"]: entry for entry in manifest["variants"]}
         places = [(e["name"], seed, f"{e['folder']}/seed-{seed}") for e in manifest["variants"] for seed in seeds]
     elif (path / folder.CONFIG).exists():
         title = path.resolve().name
         configs = {title: folder.read_config(path)}
-        places = [(title, configs[title].seed, ".")]
+        entries, places = {title: {}}, [(title, configs[title].seed, ".")]
     else:
         raise ValueError(f"{path} is neither a study nor a run: it has no {MANIFEST} or {folder.CONFIG}")
 
     runs = [_read_run(path, *place) for place in places]
     configs, libraries = _split_by_versions(runs, configs)
+    entries = {run["variant"]: entries[place[0]] for run, place in zip(runs, places, strict=True)}
+    axes = pd.DataFrame([entry.get("axes", {}) for entry in entries.values()], index=list(entries))
+    axes = axes.rename(columns=lambda key: f"axes.{key}" if key in (*_RUN_COLUMNS, *_DEVICE_COLUMNS) else key)
+    groups = {
+        name: " ".join(filter(None, [entry.get("group"), libraries.get(name)])) for name, entry in entries.items()
+    }
     devices = [row for run in runs if run.get("devices") for row in _device_rows(run, configs[run["variant"]])]
     for run in runs:  # a failure is unsolved, but without a target nothing is
         judged = configs[run["variant"]].target is not None and run["status"] != "missing"
         run["solved"] = bool(run.get("solved")) if judged else None
     table = pd.DataFrame(runs, columns=_RUN_COLUMNS).astype({**dict.fromkeys(_NUMBERS, float), "solved": "boolean"})
-    return Results(
-        path,
-        title,
-        configs,
-        table,
-        pd.DataFrame(devices, columns=_DEVICE_COLUMNS).astype({"changed_share": float, "policy_shift": float}),
-        libraries,
+    tested = pd.DataFrame(devices, columns=_DEVICE_COLUMNS).astype({"changed_share": float, "policy_shift": float})
+    return Results(path, title, configs, _with_axes(table, axes), _with_axes(tested, axes), libraries, axes, groups)
+
+
+def _with_axes(table: pd.DataFrame, axes: pd.DataFrame) -> pd.DataFrame:
+    """Next to the first column, which names the variant."""
+    return (
+        table.join(axes, on="variant")[["variant", *axes.columns, *table.columns[1:]]] if len(axes.columns) else table
     )
 
 

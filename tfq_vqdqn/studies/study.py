@@ -8,24 +8,20 @@ from typing import Any
 
 import cloudpickle
 
+from tfq_vqdqn.display import Rows, Summarised
 from tfq_vqdqn.files import is_empty, locked, replacing, write_text
 from tfq_vqdqn.progress import progress_bar
 from tfq_vqdqn.runs import folder
-from tfq_vqdqn.settings import Count, Settings
 from tfq_vqdqn.studies.homes import find_homes
 from tfq_vqdqn.studies.plan import Plan, Variant, plan_study
-from tfq_vqdqn.studies.pools import dask_workers, local_workers, run_jobs
+from tfq_vqdqn.studies.pools import Workers, run_jobs, workers_for
 from tfq_vqdqn.studies.worker import FAILURE, Job
 
 MANIFEST = "study.json"
 
 
-class _Pool(Settings):
-    workers: Count | None
-
-
-@dataclass(frozen=True)
-class Study:
+@dataclass(frozen=True, repr=False)
+class Study(Summarised):
     """What a call of `study` did: runs that it finished, that failed, and that were already there."""
 
     folder: Path
@@ -39,6 +35,16 @@ class Study:
         from tfq_vqdqn.studies.results import read_results
 
         return read_results(self.folder).runs
+
+    def described(self) -> tuple[str, Rows]:
+        rows = [("variant", "seeds", "solved", "median return")]
+        for name, runs in self.results.groupby("variant", sort=False):
+            solved = runs["solved"].sum() if runs["solved"].count() else ""
+            rows.append((name, str(len(runs)), solved, f"{runs['mean_return'].median():.4g}"))
+        return (
+            f"Study in {self.folder}: {self.finished} runs finished, {self.failed} failed, {self.reused} reused",
+            rows,
+        )
 
 
 def study(
@@ -61,10 +67,7 @@ def study(
         scheduler: A Dask Client, cluster or scheduler address, to use in place of local processes.
         overrides: Keys to change in every variant.
     """
-    _Pool(workers=workers)
-    if workers and scheduler is not None:
-        raise ValueError("workers sets the local pool's size; with a scheduler, the cluster sets it")
-    out = Path(out)
+    pool, out = workers_for(workers, scheduler), Path(out)
     earlier = None
     if not is_empty(out):
         if not (out / MANIFEST).exists():
@@ -73,18 +76,22 @@ def study(
         earlier = range(manifest["first_seed"], manifest["first_seed"] + manifest["seeds"])
     plan = plan_study(source, {**(overrides or {}), **({} if seeds is None else {"seeds": seeds})}, earlier)
 
-    pool = local_workers(workers) if scheduler is None else dask_workers(scheduler)
     with pool as running, locked(out):
-        homes = _write_manifest(out, plan)
-        total = len(homes) * len(plan.seeds)
-        missing, finished, failed = sum(1 for _ in _missing_jobs(homes, plan.seeds)), 0, 0
-        with progress_bar(hidden=not (verbose and missing)) as bar:
-            task = bar.add_task("runs", total=missing, status="")
-            for path, files in run_jobs(_missing_jobs(homes, plan.seeds), running):
-                _store(path, files)
-                failed += FAILURE in files
-                finished += FAILURE not in files
-                bar.update(task, advance=1, status=f"{failed} failed" if failed else "")
+        return run_plan(plan, out, running, verbose)
+
+
+def run_plan(plan: Plan, out: Path, workers: Workers, verbose: int) -> Study:
+    """The caller holds the folder's lock."""
+    homes = _write_manifest(out, plan)
+    total, jobs = len(homes) * len(plan.seeds), _missing_jobs(homes, plan.seeds)
+    missing, finished, failed = sum(1 for _ in _missing_jobs(homes, plan.seeds)), 0, 0
+    with progress_bar(hidden=not (verbose and missing)) as bar:
+        task = bar.add_task("runs", total=missing, status="")
+        for path, files in run_jobs(lambda: jobs, workers):
+            _store(path, files)
+            failed += FAILURE in files
+            finished += FAILURE not in files
+            bar.update(task, advance=1, status=f"{failed} failed" if failed else "")
     return Study(out, finished, failed, total - missing)
 
 
@@ -92,7 +99,13 @@ def _write_manifest(out: Path, plan: Plan) -> dict[Path, Variant]:
     places = find_homes(out / "runs", plan)
     homes = dict(zip(places, plan.variants, strict=True))
     entries = [
-        {"name": variant.name, "folder": f"runs/{home.name}", "config": variant.config.to_table()}
+        {
+            "name": variant.name,
+            "folder": f"runs/{home.name}",
+            "config": variant.config.to_table(),
+            "group": variant.group,
+            "axes": variant.axes,
+        }
         for home, variant in zip(places, plan.variants, strict=True)
     ]
     manifest = {"title": plan.title, "first_seed": plan.seeds.start, "seeds": len(plan.seeds), "variants": entries}

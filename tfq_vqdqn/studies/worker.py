@@ -5,8 +5,10 @@ import sys
 import tempfile
 import traceback
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cloudpickle
 
@@ -36,11 +38,8 @@ def run_job(job: Job) -> dict[str, bytes]:
     from tfq_vqdqn.runs.training import train_and_test
 
     try:
-        _use_same_source(job.modules)
-        config, make_env = cloudpickle.loads(job.work)
-        config = config.replace(seed=job.seed)
-        with make_env() as env, tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # each would come once for every seed
+        with opened(job) as (config, make_env), make_env() as env, tempfile.TemporaryDirectory() as scratch:
+            config = config.replace(seed=job.seed)
             agent = build_agent(config, env, recycle=job.code)
             texts = folder.opening_files(config) | folder.closing_files(*train_and_test(agent, env, make_env, config))
             agent.save(Path(scratch, MODEL_FILE))
@@ -48,6 +47,14 @@ def run_job(job: Job) -> dict[str, bytes]:
         return {MODEL_FILE: model} | {name: text.encode() for name, text in texts.items()}
     except Exception as error:
         return failure_files(error)
+
+
+@contextmanager
+def opened(job: Job) -> Iterator[Any]:
+    """The job's work, with warnings off, since each would come once for every seed."""
+    _use_same_source(job.modules)
+    with warnings.catch_warnings(action="ignore"):
+        yield cloudpickle.loads(job.work)
 
 
 def _use_same_source(modules: dict[str, str]) -> None:

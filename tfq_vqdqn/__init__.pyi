@@ -1,0 +1,33 @@
+from . import envs as envs
+from .agents.dqn import DQN as DQN
+from .agents.exploration import ConstantEpsilon as ConstantEpsilon
+from .agents.exploration import ExponentialEpsilon as ExponentialEpsilon
+from .agents.exploration import LinearEpsilon as LinearEpsilon
+from .agents.exploration import PaperLakeEpsilon as PaperLakeEpsilon
+from .agents.loading import load as load
+from .agents.ppo import PPO as PPO
+from .agents.reinforce import REINFORCE as REINFORCE
+from .agents.tabular import SARSA as SARSA
+from .agents.tabular import MonteCarlo as MonteCarlo
+from .agents.tabular import QLearning as QLearning
+from .analysis.analyze import AnalysisLogger as AnalysisLogger
+from .analysis.analyze import analyze as analyze
+from .analysis.descriptors import Analysis as Analysis
+from .callbacks.greedy_evaluation import GreedyEvaluation as GreedyEvaluation
+from .devices.device import Device as Device
+from .evaluation.play import Evaluation as Evaluation
+from .exports.export import export as export
+from .models.circuit_layer import CircuitLayer as CircuitLayer
+from .models.hybrid import Hybrid as Hybrid
+from .models.mlp import MLP as MLP
+from .models.qnetwork import QNetwork as QNetwork
+from .models.registered import keras as keras
+from .models.rmsprop import RMSprop as RMSprop
+from .reports.study_report import report as report
+from .runs.run import Run as Run
+from .runs.run import train as train
+from .runs.sweep import analyze_sweep as analyze_sweep
+from .studies.study import study as study
+from .tuning.tune import tune as tune
+
+__version__: str

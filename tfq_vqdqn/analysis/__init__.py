@@ -1,0 +1,1 @@
+"""What a circuit can express, how it entangles, and how large its gradients are."""
