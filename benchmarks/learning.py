@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import tfq_vqdqn as vq
-from tfq_vqdqn.reports.summaries import summary
+from tfq_vqdqn.reports.summaries import noise, summary
 from tfq_vqdqn.reports.tables import as_markdown, readable
 from tfq_vqdqn.studies.results import read_results
 
@@ -24,10 +24,14 @@ HEADINGS = {
     "return": "Final return",
     "episodes_to_solve": "Episodes",
     "steps_to_solve": "Steps",
-    "evaluation_steps": "Evaluation steps",
+    "all_steps_to_solve": "With evaluation",
+    "fit_seconds": "Seconds",
 }
+NOISE_HEADINGS = {"variant": "Variant", "device": "Device", "shots": "Shots", "solved": "Solved", "return": "Return"}
 
 for name in sys.argv[1:] or sorted(path.stem for path in FILES.glob("*.toml")):
     done = vq.study(FILES / f"{name}.toml", Path("studies", name))
     results = read_results(done.folder)
     print(f"{results.title}\n\n{as_markdown(readable(summary(results), HEADINGS))}", flush=True)
+    if len(results.devices):
+        print(as_markdown(readable(noise(results), NOISE_HEADINGS)), flush=True)

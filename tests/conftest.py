@@ -1,6 +1,9 @@
 import subprocess
 import sys
+from concurrent.futures import Executor, Future
+from contextlib import contextmanager
 
+import cloudpickle
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -8,6 +11,7 @@ from hypothesis import HealthCheck, Phase, settings
 
 import tfq_vqdqn as vq
 from tfq_vqdqn.engines import has_tfq
+from tfq_vqdqn.studies import pools
 
 settings.register_profile(
     "seeded",
@@ -88,3 +92,42 @@ class Scripted(gym.Env):
         over = self.time == self.length
         flags = over and self.ending != "truncated", over and self.ending != "terminated"
         return self.observations[self.time % len(self.observations)], reward, *flags, {}
+
+
+class Peak(Scripted):
+    """Pays most where `place` is 3, and fails where it is above 9."""
+
+    def __init__(self, place=0.0, Kind="a"):
+        super().__init__(rewards=(-abs(place - 3),), length=1)
+        self.place = place
+
+    def step(self, action):
+        if self.place > 9:
+            raise RuntimeError("too far")
+        return super().step(action)
+
+
+class Here(Executor):
+    """In the pool's place: runs jobs at once, and is killed after `limit` of them."""
+
+    def __init__(self):
+        self.jobs, self.limit, self.size = [], None, 1
+
+    def submit(self, function, job):
+        if len(self.jobs) == self.limit:
+            raise KeyboardInterrupt
+        self.jobs.append((function, cloudpickle.loads(job.work)[0], job.seed))
+        (future := Future()).set_result(function(job))
+        return future
+
+
+@pytest.fixture
+def here(monkeypatch):
+    executor = Here()
+
+    @contextmanager
+    def workers(count):
+        yield pools.Workers(lambda: executor, lambda: executor.size, ChildProcessError)
+
+    monkeypatch.setattr(pools, "local_workers", workers)
+    return executor

@@ -43,16 +43,16 @@ def transitions_of(features, actions, rewards, discounts=None, next_features=Non
     return list(zip(*columns, masks or [None] * len(features), strict=True))
 
 
-def engine_gradient(model, transitions, engine, env=None, target=None, double=False, **compiled):
+def engine_gradient(model, transitions, engine, env=None, target=None, double=False, gap=0, **compiled):
     """(loss, gradient) of one update, read off a step of plain gradient descent that is then undone."""
-    agent = vq.DQN(model, double=double, batch_size=len(transitions))
+    agent = vq.DQN(model, double=double, gap=gap, batch_size=len(transitions))
     if env:
         agent.bind(env)
     agent.compile(vq.keras.optimizers.SGD(1.0), engine=engine, **compiled)
     before = model.get_weights()
     agent._update.set_target(target or before)
     for state, action, reward, discount, after, mask in transitions:
-        agent._memory.add(state, int(action), float(reward), float(discount), after, mask)
+        agent._memory.add(state, int(action), float(reward), float(discount), after, mask, mask)
     agent._memory.batch[:] = range(len(transitions))
     loss = agent._update.update(agent._memory, None)
     after = agent.network.get_weights()

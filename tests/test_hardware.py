@@ -101,11 +101,14 @@ def test_what_cannot_fit_the_budget_sends_nothing(solver, agent, lake):
 
 
 def test_a_budget_that_runs_out_midway_keeps_what_was_measured(solver):
+    def without_holes():
+        return gym.make("vqdqn/FrozenLake-v0", desc=["SFFF", "FFFF", "FFFF", "FFFG"])
+
     vendor = Vendor(readout=1.0)  # so that the agent never finds the goal
     with pytest.raises(ValueError, match="What was measured is kept"):
-        solver.evaluate(make_lake, 2, vq.Device(vendor, 10, budget=150), max_steps=10)
+        solver.evaluate(without_holes, 2, vq.Device(vendor, 10, budget=150), max_steps=10)
     assert len(vendor.jobs) == 7
-    result = solver.evaluate(make_lake, 2, vq.Device(vendor, 10, budget=60), max_steps=10)
+    result = solver.evaluate(without_holes, 2, vq.Device(vendor, 10, budget=60), max_steps=10)
     assert result.lengths == [10, 10] and len(vendor.jobs) == 10 and "unfinished" not in journal()[0]
 
 

@@ -161,7 +161,7 @@ def test_a_hybrid_learns_saves_plays_under_noise_and_exports(tmp_path):
 def test_a_hybrid_in_a_config_has_a_twin_and_a_frozen_control():
     def run(**changes):
         overrides = {"model.kind": "hybrid", "test.episodes": 1, "evaluation": False, **changes}
-        return vq.train("CartPole-v1", engine="fused", steps=60, overrides=overrides, verbose=0)
+        return vq.train("CartPole-v1", engine="fused", steps=100, overrides=overrides, verbose=0)
 
     hybrid, twin, control = run(), run(classical_twin=True), run(**{"model.frozen": True})
     assert (hybrid.result["path"], hybrid.result["parameters"], twin.result["parameters"]) == ("kernels", 54, 51)

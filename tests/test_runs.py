@@ -106,7 +106,7 @@ def test_amplitude_encoding_solves_the_radio(channels):
 def test_an_environment_id_is_enough(name, tmp_path):
     overrides = {"evaluation.episodes": 1, "test.episodes": 1}
     assert vq.train(name, engine="fused", steps=40, out=tmp_path, overrides=overrides, verbose=0).result["steps"] == 40
-    assert (tmp_path / "policy.png").exists()
+    assert (tmp_path / "policy.png").exists() == (name != "Taxi-v4")  # whose state numbers have no order
 
 
 def test_a_classical_twin_matches_the_circuits_size():

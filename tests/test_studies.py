@@ -69,12 +69,11 @@ def test_devices_that_differ_only_in_seed_stay_apart(tmp_path):
     ]
 
 
-def test_on_dask_only_a_crashing_run_fails_and_a_restart_loses_nothing(monkeypatch):
+def test_on_dask_only_a_crashing_run_fails_and_a_restart_loses_nothing():
     def fickle(job):
         time.sleep(0.1)
         return os._exit(1) if job == 0 else {"job": job}
 
-    monkeypatch.setattr(pools, "run_job", fickle)
     options = {"n_workers": 1, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     scheduler = {"dashboard": False, "allowed_failures": 0}
     with (
@@ -82,8 +81,8 @@ def test_on_dask_only_a_crashing_run_fails_and_a_restart_loses_nothing(monkeypat
         Client(cluster) as client,
         pools.dask_workers(client) as workers,
     ):
-        results = {}
-        for key, files in pools.run_jobs(enumerate(range(12)), workers):
+        results, jobs = {}, enumerate(range(12))
+        for key, files in pools.run_jobs(lambda: jobs, workers, fickle):
             results[key] = files
             if key == 6:
                 client.restart()
@@ -150,7 +149,7 @@ def test_the_report_keeps_names_as_text(done):
     )
     parser.feed(page.read_text())
     assert "b" not in dict(tags) and f"{NAME}, agent.gamma=0.5" in texts
-    assert [attributes["src"][:5] for tag, attributes in tags if tag == "img"] == ["data:"] * 4
+    assert [attributes["src"][:5] for tag, attributes in tags if tag == "img"] == ["data:"] * 5
     assert pd.read_csv(page.parent / "runs.csv")["variant"][0].startswith("'=")
     assert (
         r"=\_\textless{}b\textgreater{}\$x\textasciicircum{}\$ \& 5\% \textbar{} \textbackslash{}z"

@@ -102,7 +102,11 @@ def _pieces(circuit: VariationalCircuit, notation: Notation) -> list[_Piece]:
     def loose(gates: list[cirq.Operation]) -> list[_Piece]:
         """With no repeats it may all be one layer, which is broken only if it is far too long."""
         whole = _Piece(columns(gates, {}))
-        return [whole] if whole.width < (1 if found.layers else 2.5) * _ROW else [_Piece([c]) for c in whole.columns]
+        return (
+            [whole] * bool(gates)
+            if whole.width < (1 if found.layers else 2.5) * _ROW
+            else [_Piece([c]) for c in whole.columns]
+        )
 
     layer = [_Piece(columns(found.layers[0], names), len(found.layers))] if found.layers else []
     meters = [_Gate([wire], [_METER], "white") for wire in sorted({w for term in circuit.terms for w in term.paulis})]

@@ -9,6 +9,7 @@ from typing import Any
 import cirq
 import sympy
 from matplotlib.mathtext import MathTextParser
+from sympy import Symbol
 
 from tfq_vqdqn.circuits.variational import VariationalCircuit, natural_order
 
@@ -34,7 +35,13 @@ class Notation:
 
     def kind(self, gate: cirq.Operation) -> tuple[Any, ...]:
         """Equal for gates that differ only in which weights they take."""
-        return gate.qubits, *self.labels(gate, {name: f"w_{k}" for k, name in enumerate(self.weights_in(gate))})
+        places = {name: f"weight {k}" for k, name in enumerate(self.weights_in(gate))}
+        # An input's symbol stands for its feature, and for its scale if it has one.
+        names = {name: f"{places.get(name)} {self._circuit.sources[name][1]}" for name in cirq.parameter_names(gate)}
+        own: Any = gate.gate
+        if type(own) in _AXES and names:  # far sooner than Cirq resolves them
+            return gate.qubits, type(own), own.exponent.xreplace({Symbol(k): Symbol(v) for k, v in names.items()})
+        return gate.qubits, cirq.resolve_parameters(own, {k: Symbol(v) for k, v in names.items()}, recursive=False)
 
     def layer_names(self, layers: Sequence[Sequence[cirq.Operation]]) -> dict[str, str] | None:
         """For the first layer's weights that the others do not share. None if layers share in different ways."""
@@ -86,8 +93,8 @@ class Notation:
     def formula(self, value: Any, names: Mapping[str, str]) -> str:
         expression, texts, values = sympy.S(value), {}, {}
 
-        def symbol(order: int, text: str) -> sympy.Symbol:
-            texts[new := sympy.Symbol(f"{order} {text}")] = text  # a product prints in the order of the names
+        def symbol(order: int, text: str) -> Symbol:
+            texts[new := Symbol(f"{order} {text}")] = text  # a product prints in the order of the names
             return new
 
         for old in expression.free_symbols:
@@ -108,7 +115,7 @@ class Notation:
 
 def _name(name: str) -> str:
     """A word stands upright and apart, so that it is not read as a product."""
-    text = sympy.latex(sympy.Symbol(name.replace("θ", "theta")))
+    text = sympy.latex(Symbol(name.replace("θ", "theta")))
     return re.sub(r"^[A-Za-z]{2,}", lambda word: rf"\,\mathrm{{{word[0]}}}\,", text)
 
 

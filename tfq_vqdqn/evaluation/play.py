@@ -55,7 +55,8 @@ class Evaluation(Summarised):
         return mean_interval(self.returns)
 
     def described(self) -> tuple[str, Rows]:
-        text = f"Mean return {return_text(self.mean_return, self.interval)} over {len(self.returns):,} episodes"
+        text = f"Mean return {return_text(self.mean_return, self.interval)} over {len(self.returns):,} episode"
+        text += "s" * (len(self.returns) > 1)
         if self.noise:
             device = self.noise.device
             text += f" on {device.options.label}, " + (f"at {device.shots:,} shots" if device.shots else "exactly")

@@ -63,7 +63,7 @@ def _numeric_axis(panel: Any, values: np.ndarray) -> None:
     """Logarithmic where the values are spread more evenly so."""
     if values[0] > 0 and values[-1] >= 8 * values[0] and _unevenness(np.log(values)) < _unevenness(values):
         panel.set_xscale("log")
-    if len(values) <= _MOST_TICKS // 2:
+    if len(values) <= 6:
         panel.set_xticks(values, list(map(number, values)))
         panel.xaxis.set_minor_locator(NullLocator())
 

@@ -63,7 +63,7 @@ def learning_curves(curves: pd.DataFrame, tasks: Tasks, axis: CurveAxis) -> Figu
                 (lines[name],) = panel.plot(
                     curve[axis.column], curve["return"], marker="o" * (len(curve) == 1), **style
                 )
-                if name in task.coloured:
+                if len(task.names) <= MOST_COLOURED or name == task.best[0]:
                     band = curve[axis.column], curve["return_low"], curve["return_high"]
                     panel.fill_between(*band, color=style["color"], alpha=0.15, linewidth=0)
             counting_x(panel, axis.label, axis.scale)

@@ -68,7 +68,8 @@ _NOTES = {
     "Medians over seeds.",
     "learning-curves": "Interquartile means over seeds, with 95% bootstrap intervals where there are enough. "
     f"The training return is the mean of a run's last {SMOOTHING} episodes, exploration included. "
-    "A run that has stopped keeps its last value, and a training curve ends where half of its runs have stopped.",
+    "A run that has stopped keeps its last value, and a training curve ends where half of its runs have stopped. "
+    f"Of more than {figures.MOST_COLOURED} variants, the best few are in colour, and the very best has its interval.",
     "steps-to-solve": "When each seed's greedy evaluation first reached the target. "
     "Unsolved and failed seeds stay in the count.",
     "comparisons": "The chance that a random seed of the variant beats a random seed of the other. Ties count half.",
@@ -169,9 +170,21 @@ def _sections(results: Results, tidy: dict[str, pd.DataFrame], axis: CurveAxis) 
         if table is not None or figure:
             sections.append(Section(name, title, note, table, figure))
 
+    def by_axes(table: pd.DataFrame, headings: dict[str, str]) -> pd.DataFrame:
+        """A column for each axis is far narrower than a name that spells them all out."""
+        if not (keys := list(results.axes)):
+            return readable(table, headings)
+        ends = [key.rpartition(".")[2] for key in keys]
+        taken = [*ends, *headings.values()]
+        own = {
+            key: end.replace("_", " ") if taken.count(end) == 1 else key for key, end in zip(keys, ends, strict=True)
+        }
+        first = {"rank": "rank", "variant": "variant"} | own
+        return readable(table.assign(variant=table["variant"].map(results.groups).replace("", None)), first | headings)
+
     finished = summary["return"].notna().any()
     scores = figures.final_scores(summary, results, tasks) if finished else None
-    add("summary", "Summary", readable(summary, _SUMMARY_HEADINGS), scores)
+    add("summary", "Summary", by_axes(summary, _SUMMARY_HEADINGS), scores)
     if finished:
         add("axes", "Against each axis", figure=axes.against_axes(results))
         add("heat-maps", "Pairs of axes", figure=axes.heat_maps(results))
@@ -180,11 +193,11 @@ def _sections(results: Results, tidy: dict[str, pd.DataFrame], axis: CurveAxis) 
     if finished and summary["ever_solved"].notna().any():
         add("steps-to-solve", "Steps to solve", figure=figures.solved_over_steps(results, tasks, axis.scale))
     if summary["q_error"].count():
-        add("q-values", "Error of the Q-values", readable(summary, _EXACT_HEADINGS))
+        add("q-values", "Error of the Q-values", by_axes(summary, _EXACT_HEADINGS))
     if len(noise):
         named = noise.assign(shots=noise["shots"].astype(object).replace(0, "exact"))
-        add("noise", "Noise and shots", readable(named, _NOISE_HEADINGS), figures.return_under_noise(noise, best))
-    add("cost", "Cost", readable(summary, _COST_HEADINGS))
+        add("noise", "Noise and shots", by_axes(named, _NOISE_HEADINGS), figures.return_under_noise(noise, best))
+    add("cost", "Cost", by_axes(summary, _COST_HEADINGS))
     if len(tidy["comparisons"]):
         add("comparisons", "One variant against another", readable(tidy["comparisons"], _COMPARISON_HEADINGS))
     failures = results.runs[results.runs["status"] == "failed"]

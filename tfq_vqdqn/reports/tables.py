@@ -83,7 +83,7 @@ def readable(table: pd.DataFrame, headings: Mapping[str, str]) -> pd.DataFrame:
     columns = {}
     for column, heading in headings.items():
         if column in table and table[column].notna().any():
-            cells = table[column].map(number)
+            cells = table[column].map(number).astype(str)
             if f"{column}_low" in table:
                 low, high = table[f"{column}_low"], table[f"{column}_high"]
                 cells += (" [" + low.map(number) + ", " + high.map(number) + "]").where(low.notna(), "")
@@ -92,8 +92,8 @@ def readable(table: pd.DataFrame, headings: Mapping[str, str]) -> pd.DataFrame:
 
 
 def number(value: Any) -> str:
-    if isinstance(value, str):
-        return value
+    if value is None or isinstance(value, str):
+        return value or ""
     if not math.isfinite(value):
         return "unsolved" if value > 0 else ""
     return (

@@ -1,0 +1,131 @@
+"""Circuit drawings, a study's figures, and playback."""
+
+import re
+
+import cirq
+import gymnasium as gym
+import numpy as np
+import pandas as pd
+import pytest
+import sympy
+from conftest import Peak, Scripted, make_agent, vqdqn
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+from scipy import stats
+
+import tfq_vqdqn as vq
+from tfq_vqdqn.circuits.repeats import find_repeats
+from tfq_vqdqn.configs.environments import env_maker
+from tfq_vqdqn.configs.schema import EnvConfig
+from tfq_vqdqn.pictures import playback
+from tfq_vqdqn.reports import axes
+from tfq_vqdqn.reports.statistics import bootstrapped_iqm, interquartile_mean
+from tfq_vqdqn.reports.tables import as_latex
+from tfq_vqdqn.studies.results import read_results
+
+Q = cirq.LineQubit.range(4)
+
+
+def texts(figure):
+    return [text.get_text() for text in figure.axes[0].texts]
+
+
+def test_a_drawing_has_one_layer_its_count_and_the_readouts(lake, tmp_path):
+    shown = texts(vq.QNetwork.for_env(lake, layers=170).draw(tmp_path / "circuit.pdf"))
+    assert sum("theta" in text for text in shown) == 12 and any(r"\times\,170" in text for text in shown)
+    assert {r"$R_x(\pi b_{0})$", r"$R_z(\theta^{(l)}_{11})$", r"$Q_{3} = \langle Z_{3} \rangle + c_{3}$"} <= set(shown)
+    assert b"/Type3" not in (pdf := (tmp_path / "circuit.pdf").read_bytes()) and b"/CIDFontType2" in pdf
+
+
+def test_a_wide_layer_stays_in_one_row():
+    env = Scripted(gym.spaces.Box(-1, 1, (10,)))
+    figure = vq.QNetwork.for_env(env, qubits=10, entanglement="full", layers=3).draw()
+    assert figure.get_figwidth() > 12 and not any("cdots" in text for text in texts(figure))
+
+
+def test_shared_weights_keep_their_names_and_odd_ones_stay_text():
+    shared, odd, circuit = sympy.Symbol("alpha"), sympy.Symbol("a$\\{b"), cirq.Circuit()
+    for layer in range(3):
+        circuit += [cirq.rx(shared)(Q[0]), cirq.ZZ(Q[0], Q[1]) ** sympy.Symbol(f"beta_{layer}")]
+    shown = texts(vq.CircuitLayer(circuit + cirq.ry(odd)(Q[1]), ["Z1"]).draw())
+    assert {r"$R_x(\alpha)$", r"$\mathrm{ZZ}^{{\beta}^{(l)}}$"} <= set(shown)
+
+
+GATES = st.lists(st.tuples(st.sampled_from([cirq.H, cirq.T, cirq.CNOT]), st.permutations(Q)), max_size=6)
+
+
+@settings(max_examples=60)
+@given(GATES, GATES, GATES, st.integers(1, 4))
+def test_the_layers_that_are_found_make_the_same_circuit(before, layer, after, count):
+    circuit = cirq.Circuit(gate(*qubits[: gate.num_qubits()]) for gate, qubits in before + layer * count + after)
+    gates = list(circuit.all_operations())
+    found = find_repeats(gates, gates)
+    rebuilt = cirq.Circuit(found.before, found.layers[:1] * len(found.layers), found.after)
+    np.testing.assert_allclose(rebuilt.unitary(Q, Q), circuit.unitary(Q, Q), atol=1e-9)
+    if layer and not before and not after and count > 1:
+        assert len(found.layers) >= count
+
+
+@pytest.fixture
+def grid(here, tmp_path):
+    source = {"env": Peak, "agent.kind": "q-learning", "train.steps": 4, "test": {"episodes": 1, "target": -1}}
+    settings = {"agent.gamma": [0.1, 0.5, 0.9], "env.options.place": [1, 2, 4, 8], "engine": ["fused"]}
+    done = vq.study(source | {"axes": settings}, tmp_path, seeds=1, verbose=0)
+    assert len(here.jobs) == 12
+    return done
+
+
+def test_axes_are_columns_plots_and_a_heat_map(grid):
+    assert list(grid.results.columns[:4]) == ["variant", "agent.gamma", "env.options.place", "axes.engine"]
+    assert (grid.results["mean_return"] == -abs(grid.results["env.options.place"] - 3)).all()
+    results = read_results(grid.folder)
+    assert axes.heat_maps(results).axes[0].images[0].get_array().tolist() == [[-2, -1, -1, -5]] * 3
+    panel = axes.against_axes(results).axes[2]
+    assert panel.get_xscale() == "log" and panel.lines[0].get_xydata().tolist() == [[1, -2], [2, -1], [4, -1], [8, -5]]
+
+
+def test_many_variants_are_ranked_and_leave_room_for_the_curves(here, tmp_path):
+    source = {"preset": "radio-2", "agent.kind": "q-learning", "train.episodes": 3, "test.episodes": 1}
+    vq.study(source | {"axes": {"agent.learning_rate": list(np.linspace(0.02, 1, 45))}}, tmp_path, seeds=1, verbose=0)
+    out = vq.report(tmp_path, x="episodes", scale="linear", rank=True).parent
+    summary = pd.read_csv(out / "summary.csv")
+    assert list(summary["rank"]) == list(range(1, 46)) and summary["return"].is_monotonic_decreasing
+    assert set(pd.read_csv(out / "curves.csv")["episodes"]) == {1, 2, 3} and len(here.jobs) == 45
+    assert Image.open(out / "learning-curves.png").size == (1320, 432)
+    assert re.match(r"\\begin{longtable}.*rank & learning rate &", (out / "summary.tex").read_text(), re.DOTALL)
+    assert not any(b"/Type3" in path.read_bytes() for path in out.glob("*.pdf"))
+    with pytest.raises(ValueError, match="no run here has evaluated a circuit"):
+        vq.report(tmp_path, x="circuits")
+
+
+def test_curves_against_circuit_evaluations_end_at_the_runs_total(tmp_path):
+    result = vq.train("radio-2", engine="fused", episodes=5, out=tmp_path, verbose=0).result
+    curves = pd.read_csv(vq.report(tmp_path, x="circuits").parent / "curves.csv")
+    assert curves["circuit_evaluations"].max() == result["circuit_evaluations"]
+
+
+def test_the_bootstrap_agrees_with_scipys():
+    values = np.random.default_rng(0).exponential(size=(400, 3))
+    theirs = stats.bootstrap([values], interquartile_mean, n_resamples=4000, method="percentile", rng=0)
+    np.testing.assert_allclose(bootstrapped_iqm(values)[1:], theirs.confidence_interval, rtol=0.02)
+
+
+def test_latex_has_greek_letters_and_minus_signs():
+    table = pd.DataFrame({"name": ["γ=1, ε-greedy-2"], "return": ["-1 [-2, 1e-05]"]})
+    assert r"$\gamma$=1, $\epsilon$-greedy-2 & $-$1 {[}$-$2, 1e-05{]}" in as_latex(table)
+
+
+def test_play_prints_the_environments_own_frames(tmp_path):
+    vq.train("frozen-lake", 0, "fused", out=tmp_path, verbose=0)
+    printed = vqdqn("play", tmp_path).stdout
+    assert printed.count("HFFG") == 7 and printed.endswith("Mean return 0.95 over 1 episode\n")
+
+
+def test_a_recording_has_a_frame_for_each_step(tmp_path):
+    agent = make_agent(gym.make("CartPole-v1"))
+    played = playback.record(agent, env_maker(EnvConfig(id="CartPole-v1")), 2, 0, tmp_path / "play.gif")
+    with Image.open(tmp_path / "play.gif") as film:
+        assert film.size == (600, 400) and sum(played.lengths) / 2 < film.n_frames <= sum(played.lengths) + 2
+    with pytest.raises(ValueError, match="give it a render method"):
+        playback.show(agent, env_maker(EnvConfig(id=Scripted)), 1, 0)
