@@ -148,7 +148,7 @@ def test_settings_follow_from_the_spaces_and_not_from_the_task():
     ],
 )
 def test_the_general_settings_give_way_to_any_change(change):
-    run = vq.train({"preset": "default", "env": Side}, engine="fused", steps=100, overrides=change, verbose=0)
+    run = vq.train(Side, engine="fused", steps=100, overrides=change, verbose=0)
     assert run.agent.predict([[0, 0]]).shape == (1, 2)
 
 
@@ -186,7 +186,19 @@ def test_exact_q_values_by_hand(lake):
     assert q[0].max() == pytest.approx(0.5**5 - 0.01 * (1 + 0.5 + 0.25 + 0.125 + 0.0625))
     states, q = exact_q_values(gym.make("FrozenLake-v1"), 1.0)
     assert q[0].max() == pytest.approx(14 / 17)
-    assert exact_q_values(gym.wrappers.TransformReward(lake, abs), 0.5) is exact_q_values(Side(), 0.5) is None
+
+
+def test_no_exact_values_where_the_table_may_be_wrong(lake):
+    class Shaped(type(lake.unwrapped)):
+        def step(self, action):
+            after, reward, *rest = super().step(action)
+            return after, reward + after, *rest
+
+    other = Scripted()
+    other.P = {0: "a price"}
+    assert [exact_q_values(env, 0.5) for env in (gym.wrappers.TransformReward(lake, abs), Shaped(), other)] == [
+        None
+    ] * 3
 
 
 def test_a_run_reports_its_q_values_error(lake):

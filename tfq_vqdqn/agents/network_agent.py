@@ -153,8 +153,8 @@ class NetworkAgent(Agent):
             if self._observer and encoding.width != self._observer.encoding.width:
                 raise ValueError("its encoding does not fit its network")
             self.use_encoding(encoding, len(self.actions) or count_outputs(self._learner.actor, encoding.width))
-            if getattr(model, "critic", None) is not None:
-                count_outputs(model.critic, encoding.width)  # builds it
+            if self._learner.critic is not None:
+                count_outputs(self._learner.critic, encoding.width)  # builds it
         super().set_state(contents)
         if "survey" in contents.arrays:
             self.observer.start_survey(contents.arrays["survey"])

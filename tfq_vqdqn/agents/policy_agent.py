@@ -54,7 +54,7 @@ class PolicyAgent(NetworkAgent):
     @property
     def critic(self) -> keras.Model | None:
         self.release()
-        return getattr(self._learner.model, "critic", self._own_critic)
+        return self._learner.critic if self._is_whole else self._own_critic
 
     def compile(
         self,
@@ -118,16 +118,12 @@ class PolicyAgent(NetworkAgent):
         old_log_chances, _ = judge(seen.old_outputs, seen.penalties, seen.old_log_std, seen.choices)
         advantages = standardised(seen.advantages) if options.standardise else seen.advantages
         loss = self.policy_loss(log_chances, old_log_chances, advantages) - options.entropy * tf.reduce_mean(entropies)
-        return (
-            loss
-            if self._learner.model.critic is None
-            else loss + options.value_weight * value_loss(values, seen.returns)
-        )
+        return loss if self._learner.critic is None else loss + options.value_weight * value_loss(values, seen.returns)
 
     def experience(self, steps: Steps, used: np.ndarray, smoothing: float) -> tuple[np.ndarray, Experience]:
         """The features and experience of the steps that `used` marks, with advantages by GAE."""
         values = np.zeros((2, *used.shape))
-        if self._learner.model.critic is not None:
+        if self._learner.critic is not None:
             centre, spread = self._return_scale()
             both = np.concatenate([steps.features[used], steps.next_features[used]])
             values[:, used] = centre + spread * self._update.values(both).reshape(2, -1)

@@ -203,6 +203,11 @@ class Config(Settings):
         return self.has_network and self.model.kind != "mlp" and not self.classical_twin
 
     @property
+    def test_is_unsized(self) -> bool:
+        """Whether the final test may be made longer: nobody has chosen its length, and no device makes it dear."""
+        return not (self.test.model_fields_set & {"episodes", "steps"} or self.device)
+
+    @property
     def target(self) -> float | None:
         """The mean return at which the returned agent counts as having solved the task."""
         return self.evaluation.target if self.test.target is None and self.evaluation else self.test.target

@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import reduce
 from importlib import resources
 from pathlib import Path
@@ -19,6 +19,8 @@ from tfq_vqdqn.observations.layout import Layout
 from tfq_vqdqn.settings import suggest
 
 Table = dict[str, Any]
+# A preset, an environment's id or maker, a TOML file, or that file's content.
+Source = str | Path | Mapping[str, Any] | Callable[..., Any]
 
 MAX_FILE_BYTES = 2**20
 _PRESETS = resources.files(__package__) / "presets"
@@ -35,7 +37,9 @@ _SHARED_KEYS = {
     "masks",
 }
 # Giving one of a pair replaces the other.
-_ALTERNATIVES = {"train": ("episodes", "steps"), "model": ("hidden", "parameters")}
+_ALTERNATIVES = dict.fromkeys(("train", "evaluation", "test"), ("episodes", "steps")) | {
+    "model": ("hidden", "parameters")
+}
 # Tables whose keys are the user's own words, so that their case matters.
 _VERBATIM = ("options", "variants", "axes", "search")
 
@@ -50,10 +54,16 @@ def preset(name: object) -> Table:
     return merge({}, tomllib.loads((_PRESETS / f"{str(name).lower()}.toml").read_text(encoding="utf-8")))
 
 
-def read_table(source: str | Path | Mapping[str, Any]) -> Table:
+def read_table(source: Source) -> Table:
     """A preset, file or environment id as a table, whose own `preset` key is not yet followed."""
     if isinstance(source, Mapping):
         return dict(source)
+    if callable(source):
+        return {"preset": "default", "description": "", "env": {"id": source}}
+    if not isinstance(source, str | Path):
+        raise ValueError(
+            f"expected a preset, a .toml file, a dict, or an environment's id or class, got {source!r:.80}"
+        )
     name = str(source)
     if isinstance(source, str) and name.lower() in preset_names():
         return {"preset": name}
@@ -79,11 +89,11 @@ def read_toml(path: Path) -> Table:
         raise ValueError(f"{path} is not valid TOML: {cause}") from None
 
 
-def load_config(source: str | Path | Mapping[str, Any], *overrides: Mapping[str, Any]) -> Config:
+def load_config(source: Source, *overrides: Mapping[str, Any]) -> Config:
     return Config(**load_table(source, *overrides))
 
 
-def load_table(source: str | Path | Mapping[str, Any], *overrides: Mapping[str, Any]) -> Table:
+def load_table(source: Source, *overrides: Mapping[str, Any]) -> Table:
     """The preset "default" stands for the general settings of whichever kind of agent the config ends up with."""
     layers = [normalised(layer) for layer in (read_table(source), *overrides)]
     table: Table = reduce(merge, layers, {})

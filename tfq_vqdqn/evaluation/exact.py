@@ -1,6 +1,7 @@
 """Exact Q-values by value iteration, where an environment gives its transition table, and an agent's error."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -10,6 +11,7 @@ from tfq_vqdqn.envs.masks import mask_reader
 from tfq_vqdqn.envs.wrappers import layers_of
 
 _MOST_SWEEPS, _MOST_STATES = 50_000, 20_000
+_TOY_TASKS = "gymnasium.envs.toy_text"
 
 
 def exact_q_values(env: gym.Env, gamma: float) -> tuple[list[int], np.ndarray] | None:
@@ -20,20 +22,19 @@ def exact_q_values(env: gym.Env, gamma: float) -> tuple[list[int], np.ndarray] |
     base: Any
     *wrappers, base = layers_of(env)
     plain = all(type(wrapper).__module__ == "gymnasium.wrappers.common" for wrapper in wrappers)
+    if any(kind.__module__.startswith(_TOY_TASKS) for kind in type(base).__mro__):  # whose table a subclass may outdate
+        plain &= base.step.__module__.startswith(_TOY_TASKS) and not getattr(base, "fickle_passenger", False)
     discrete = all(isinstance(space, gym.spaces.Discrete) for space in (env.observation_space, env.action_space))
     if not (plain and discrete and isinstance(getattr(base, "P", None), Mapping)) or len(base.P) > _MOST_STATES:
         return None
     starts = getattr(base, "initial_state_distrib", None)
     states = [env.reset(seed=0)[0]] if starts is None else np.flatnonzero(starts).tolist()
-    places, actions, rows = {state: k for k, state in enumerate(states)}, len(base.P[states[0]]), []
-    for state in states:  # which grows as more are reached
-        for column, action in enumerate(sorted(base.P[state])):
-            for chance, after, reward, terminated in base.P[state][action]:
-                if chance and not terminated and places.setdefault(after, len(states)) == len(states):
-                    states.append(after)
-                entry = places[state] * actions + column
-                rows.append((entry, places.get(after, 0), chance * reward, chance * gamma * (not terminated)))
-    entries, followers, rewards, discounts = map(np.array, zip(*rows, strict=True))
+    try:
+        actions, rows = len(base.P[states[0]]), list(_transitions(base.P, states))
+    except (TypeError, ValueError, LookupError):  # some other thing of that name
+        return None
+    entries, followers, rewards, going_on = map(np.array, zip(*rows, strict=True))
+    discounts = gamma * going_on
     values = np.zeros(len(states))
     for _ in range(_MOST_SWEEPS):
         q = np.bincount(entries, rewards + discounts * values[followers]).reshape(-1, actions)
@@ -41,6 +42,17 @@ def exact_q_values(env: gym.Env, gamma: float) -> tuple[list[int], np.ndarray] |
         if np.abs(values - earlier).max() <= 1e-10 * np.abs(values).max():
             return states, q
     return None
+
+
+def _transitions(table: Mapping[int, Any], states: list[int]) -> Iterator[tuple[int, int, float, float]]:
+    """(entry of Q, next state's place, expected reward, chance of going on). `states` grows as more are reached."""
+    places, entries = {state: place for place, state in enumerate(states)}, itertools.count()
+    for state in states:
+        for action, entry in zip(sorted(table[state]), entries, strict=False):
+            for chance, after, reward, terminated in table[state][action]:
+                if chance and not terminated and places.setdefault(after, len(states)) == len(states):
+                    states.append(after)
+                yield entry, places.get(after, 0), chance * reward, chance * (not terminated)
 
 
 def q_errors(agent: Any, env: gym.Env) -> dict[str, float]:

@@ -57,6 +57,10 @@ class Learner:
         return self.model.actor if isinstance(self.model, ActorCritic) else self.model
 
     @property
+    def critic(self) -> keras.Model | None:
+        return self.model.critic if isinstance(self.model, ActorCritic) else None
+
+    @property
     def engine(self) -> Engine:
         return self.settings.engine if self.settings else own_engine(self.model)
 
@@ -82,7 +86,7 @@ class Learner:
                 raise ValueError("the model has no trainable weights")
             self._factors = settings.factors_for(model)
             build_optimizer(settings.optimizer, model.trainable_variables)
-            parts = [part for part in (self.actor, getattr(model, "critic", None)) if part is not None]
+            parts = [part for part in (self.actor, self.critic) if part is not None]
             flat = settings.engine == "fused" and loss_is_a_kernel and runs_flat(settings.optimizer)
             if (
                 flat
@@ -181,9 +185,7 @@ class Learner:
 
     @property
     def _input_slopes(self) -> bool:
-        return not isinstance(self.actor, QNetwork) or not isinstance(
-            getattr(self.model, "critic", None), QNetwork | MLP | None
-        )
+        return not isinstance(self.actor, QNetwork) or not isinstance(self.critic, QNetwork | MLP | None)
 
     @property
     def _noiseless_engine(self) -> Engine:

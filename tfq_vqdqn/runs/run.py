@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfq_vqdqn.configs.environments import env_maker, make_env
 from tfq_vqdqn.configs.schema import Config
-from tfq_vqdqn.configs.sources import bare_name, load_config, merge
+from tfq_vqdqn.configs.sources import Source, bare_name, load_config, merge
 from tfq_vqdqn.configs.stored import with_named_code
 from tfq_vqdqn.display import Rows, Summarised
 from tfq_vqdqn.files import MODEL_FILE, is_empty, locked, write_text
@@ -45,7 +45,7 @@ class Run(Summarised):
 
 
 def train(
-    source: str | Path | Mapping[str, Any],
+    source: Source,
     seed: int | None = None,
     engine: str | None = None,
     episodes: int | None = None,
@@ -57,7 +57,7 @@ def train(
     verbose: int = 1,
     code: Sequence[Any] = (),
 ) -> Run:
-    """Trains a preset, an environment id, a TOML file or the same content as a dict.
+    """Trains a preset, an environment (its id, class or function), a TOML file or the same content as a dict.
 
         run = vq.train("frozen-lake", seed=0, engine="fused", overrides={"model.layers": 4})
 
@@ -74,14 +74,13 @@ def train(
     return train_config(config, None if out is None else Path(out), resume, callbacks, verbose)
 
 
-def load_source(source: str | Path | Mapping[str, Any], code: Sequence[Any], *overrides: Mapping[str, Any]) -> Config:
+def load_source(source: Source, code: Sequence[Any], *overrides: Mapping[str, Any]) -> Config:
     """As `load_config`, but a run folder's config uses only the code that `code` or `overrides` names."""
     if not folder.is_stored_config(source):
         if code:
             raise ValueError("--env and code= are for a stored run; any other source names its code itself")
         config = load_config(source, *overrides)
-        unsized = not (config.test.model_fields_set & {"episodes", "steps"} or config.device)
-        return config.replace(test=config.test.replace(steps=_TEST_STEPS)) if unsized else config
+        return config.replace(test=config.test.replace(steps=_TEST_STEPS)) if config.test_is_unsized else config
     config = load_config(folder.read_config(Path(str(source)).parent).to_table(), *overrides)
     return with_named_code(config, [*code, *_code_named_in(overrides)], trains=True)
 

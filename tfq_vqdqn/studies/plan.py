@@ -15,7 +15,7 @@ from tfq_vqdqn.configs.code_identity import CodeIdentity
 from tfq_vqdqn.configs.environments import EnvMaker, env_maker
 from tfq_vqdqn.configs.references import as_reference, code_of
 from tfq_vqdqn.configs.schema import Config
-from tfq_vqdqn.configs.sources import Table, dotted_key, load_config, normalised, read_table
+from tfq_vqdqn.configs.sources import Source, Table, dotted_key, load_config, normalised, read_table
 from tfq_vqdqn.runs.folder import is_stored_config
 from tfq_vqdqn.settings import Count, Settings, Whole
 from tfq_vqdqn.user_code import place_in_user_code
@@ -68,7 +68,7 @@ class Plan:
     seeds: range
 
 
-def plan_study(source: str | Path | Mapping[str, Any], overrides: Mapping[str, Any], earlier: range | None) -> Plan:
+def plan_study(source: Source, overrides: Mapping[str, Any], earlier: range | None) -> Plan:
     """Later layers win: the file's preset, a variant's preset, the file, the variant, the axes, `overrides`.
 
     The seeds of an `earlier` call on the same folder stay in the study, unless `overrides` gives their number.
@@ -84,7 +84,7 @@ def plan_study(source: str | Path | Mapping[str, Any], overrides: Mapping[str, A
     axes = dict(_axes(keys.axes))
     if max(1, len(keys.variants)) * math.prod(map(len, axes.values())) > MAX_VARIANTS:
         raise ValueError(f"the study has more than {MAX_VARIANTS} variants")
-    own_name = "study" if isinstance(source, Mapping) else Path(source).name.removesuffix(".toml")
+    own_name = Path(source).name.removesuffix(".toml") if isinstance(source, str | Path) else "study"
 
     configs: dict[str, Config] = {}
     places: dict[str, Table] = {}

@@ -8,6 +8,7 @@ from typing import Any
 
 import cloudpickle
 
+from tfq_vqdqn.configs.sources import Source
 from tfq_vqdqn.display import Rows, Summarised
 from tfq_vqdqn.files import is_empty, locked, replacing, write_text
 from tfq_vqdqn.progress import progress_bar
@@ -48,7 +49,7 @@ class Study(Summarised):
 
 
 def study(
-    source: str | Path | Mapping[str, Any],
+    source: Source,
     out: str | Path,
     seeds: int | None = None,
     workers: int | None = None,

@@ -10,7 +10,7 @@ import tomli_w
 from pydantic import Field
 
 from tfq_vqdqn.configs.checking import checked
-from tfq_vqdqn.configs.sources import Table, dotted_keys, load_config, load_table, normalised, read_table
+from tfq_vqdqn.configs.sources import Source, Table, dotted_keys, load_config, load_table, normalised, read_table
 from tfq_vqdqn.display import Rows, Summarised
 from tfq_vqdqn.files import is_empty, locked, write_text
 from tfq_vqdqn.progress import progress_bar
@@ -31,6 +31,8 @@ from tfq_vqdqn.user_code import place_in_user_code
 
 MANIFEST = "search.json"
 _LEAST_WINDOW = 8
+# So that the luck of a few episodes picks no winner.
+_TEST_STEPS = 10_000
 
 
 class _Budget(Settings):
@@ -64,7 +66,7 @@ class Tuning(Summarised):
 
 
 def tune(
-    source: str | Path | Mapping[str, Any],
+    source: Source,
     out: str | Path,
     trials: int = 60,
     seeds: int = 3,
@@ -96,7 +98,8 @@ def tune(
     if code or folder.is_stored_config(source):
         source = load_source(source, code).to_table() | {"engine": "auto"}
     start, options, own, held = _read(source, overrides or {})
-    start_config = checked(load_config(start))
+    if (start_config := checked(load_config(start))).test_is_unsized:
+        start = load_table(start, {"test.steps": _TEST_STEPS})
     if twin and not start_config.quantum:
         raise ValueError("twin: a classical twin is matched to a circuit, and this config trains none")
     space = _space(start, own, held, options)
