@@ -209,3 +209,12 @@ def test_a_run_reports_its_q_values_error(lake):
     assert q_errors(run.agent, lake) == pytest.approx(
         {"q_error": 0.1, "largest_q_error": 4.4, "optimal_share": 10 / 11}
     )
+
+
+@pytest.mark.parametrize(
+    ("budget", "schedule"), [({"steps": 30000}, (9000, "step")), ({"episodes": 50}, (15, "episode"))]
+)
+def test_exploration_keeps_its_share_of_the_budget(budget, schedule):
+    config = load_config("CartPole-v1", {"train": budget})
+    assert (config.agent.exploration.duration, config.agent.exploration.per) == schedule
+    assert config.evaluation.every == (2000 if "steps" in budget else 10000) and config.evaluation.episodes == 2

@@ -119,7 +119,9 @@ def test_examples(name, least, tmp_path, monkeypatch, capsys):
     assert float(re.search(r"greedy return: (\S+)", capsys.readouterr().out)[1]) >= least
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/noise.md", "docs/policies.md", "docs/analysis.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/guide.md", "docs/noise.md", "docs/policies.md", "docs/analysis.md"]
+)
 def test_the_code_in_the_docs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)

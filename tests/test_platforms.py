@@ -1,6 +1,7 @@
 """What must hold with and without TensorFlow Quantum. CI also runs this file where that is not installed."""
 
 import json
+import shutil
 from pathlib import Path
 
 import gymnasium as gym
@@ -14,7 +15,7 @@ from tfq_vqdqn.engines import has_tfq
 STORED = Path(__file__).parent / "stored"
 ENTRIES = [
     pytest.param(path.parent, entry, id=f"{path.parent.name}-{name}")
-    for path in sorted(STORED.glob("*/expected.json"))
+    for path in sorted(STORED.rglob("expected.json"))
     for name, entry in json.loads(path.read_text()).items()
 ]
 
@@ -25,9 +26,19 @@ def test_files_from_every_format_and_kind_of_machine_open(folder, expected):
     np.testing.assert_allclose(agent.predict(expected["observations"]), expected["q"], atol=1e-5)
     if agent.engine != "table" and not ZIP_SEEKS_WRONGLY:
         network = vq.keras.models.load_model(path / "model.keras" if path.is_dir() else path)
-        np.testing.assert_allclose(network(np.array(expected["observations"])), expected["q"], atol=1e-5)
+        np.testing.assert_allclose(
+            network(np.array(expected["observations"])) * getattr(agent, "reward_unit", 1), expected["q"], atol=1e-5
+        )
     agent.fit(gym.make(**expected["env"]), steps=10, verbose=0)
     np.testing.assert_allclose(agent.predict(expected["observations"]), expected["q_after_10_steps"], atol=1e-2)
+
+
+def test_a_stored_search_still_gives_its_winner_and_its_report(tmp_path):
+    search = shutil.copytree(STORED / "format-2/search", tmp_path / "search")
+    (run,) = search.glob("final/runs/tuned-*/seed-0")
+    again = vq.train(search / "best.toml", engine="fused", verbose=0).agent
+    np.testing.assert_allclose(again.table, vq.load(run).table)
+    assert vq.report(search / "final").exists()
 
 
 def test_the_default_engine_trains_exports_and_plays_under_noise(lake, tmp_path):

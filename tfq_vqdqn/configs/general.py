@@ -8,6 +8,7 @@ from tfq_vqdqn.observations.layout import Layout
 _FEWEST_QUBITS, _MOST_QUBITS, _MOST_LABEL_BITS = 4, 6, 12
 # Each qubit past this many doubles the cost of an update, so that updates are then made less often.
 _QUBITS_AT_FULL_RATE = 6
+_FEWEST_STEPS = 1000
 
 
 def dqn_settings(layout: Layout, actions: int, model: dict[str, Any]) -> dict[str, Any]:
@@ -25,3 +26,18 @@ def dqn_settings(layout: Layout, actions: int, model: dict[str, Any]) -> dict[st
     if qubits > _QUBITS_AT_FULL_RATE:
         settings["agent.update_every"] = 2 ** min(2 + qubits - _QUBITS_AT_FULL_RATE, 6)
     return settings
+
+
+def for_budget(settings: dict[str, Any], train: dict[str, Any]) -> dict[str, Any]:
+    """Exploration and evaluation take the same shares of a budget that the user gives as of the preset's."""
+    key = "steps" if "steps" in train else "episodes"
+    if type(budget := train.get(key)) is not int or budget < 1:
+        return {}
+    share, per, changes = budget / settings["train"]["steps"], key[:-1], dict[str, Any]()
+    if exploration := settings["agent"].get("exploration"):
+        changes["agent.exploration"] = {"duration": max(1, round(exploration["duration"] * share)), "per": per}
+    if key == "steps":  # more frequent evaluations are shorter, so that a short run stays short
+        scaled = {name: count for name, count in settings["evaluation"].items() if name in ("every", "steps")}
+        scaled = {name: max(_FEWEST_STEPS, round(count * share)) for name, count in scaled.items()}
+        changes["evaluation"] = settings["evaluation"] | scaled
+    return changes

@@ -11,7 +11,7 @@ from typing import Any
 from tfq_vqdqn.agents.kinds import KINDS
 from tfq_vqdqn.agents.options import POLICY_GROUPS, AgentOptions
 from tfq_vqdqn.configs.environments import known_env_id, make_env, registered_env_ids
-from tfq_vqdqn.configs.general import dqn_settings
+from tfq_vqdqn.configs.general import dqn_settings, for_budget
 from tfq_vqdqn.configs.references import as_reference
 from tfq_vqdqn.configs.schema import NETWORK_KEYS, Config
 from tfq_vqdqn.observations.actions import actions_of
@@ -117,9 +117,9 @@ def _general_settings(own: Table) -> Table:
     tables = {key: table for key, table in own.items() if isinstance(table, dict)}
     agent, model = tables.get("agent", {}), tables.get("model", {})
     kind = _kind(own, "agent") if "kind" in agent or isinstance(actions, range) else "ppo"
-    return (
-        {"preset": f"default-{kind}"} if kind in KINDS.keys() - {"dqn"} else dqn_settings(layout, len(actions), model)
-    )
+    other = kind in KINDS.keys() - {"dqn"}
+    settings = merge({}, {"preset": f"default-{kind}"} if other else dqn_settings(layout, len(actions), model))
+    return merge(settings, for_budget(settings, tables.get("train", {})))
 
 
 def stored_config(path: Path) -> Config:

@@ -18,7 +18,7 @@ from tfq_vqdqn.envs.watching import Watched
 from tfq_vqdqn.evaluation.play import Evaluation
 from tfq_vqdqn.files import replacing
 
-MAX_FRAMES = 2000
+MAX_FRAMES = 1000
 _WIDEST_IN_TEXT = 100
 
 

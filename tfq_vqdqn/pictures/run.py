@@ -57,7 +57,7 @@ def policy_picture(agent: "Agent", env: gym.Env) -> Figure | None:
     masked = mask_reader(env, len(agent.actions), agent.options.masks)(*env.reset(seed=0)) is not None
     if 0 < layout.state_count <= _MOST_LISTED_STATES and not masked:
         return _table(agent, agent.all_rows())
-    return None if layout.is_labels or layout.width > _MOST_SCATTERED or masked else _trajectory(agent, env)
+    return None if layout.is_labels or layout.width > _MOST_SCATTERED else _trajectory(agent, env)
 
 
 def _quantity(agent: "Agent") -> str:
