@@ -84,3 +84,16 @@ def test_auto_falls_back_to_tfq_only_where_it_must():
     assert checked(load_config("frozen-lake", {"engine": "auto", "model.qubits": 23})).engine == "tfq"
     with pytest.raises(ValueError, match="GiB"):
         checked(load_config("frozen-lake", {"engine": "fused", "model.qubits": 23}))
+
+
+def test_a_config_may_start_from_a_file_beside_it(tmp_path):
+    (tmp_path / "best.toml").write_text('preset = "radio-2"\nseed = 4\nagent.gamma = 0.25')
+    (tmp_path / "mine.toml").write_text('Preset = "best.toml"\nagent.n_step = 2')
+    config = load_config(tmp_path / "mine.toml")
+    assert (config.agent.gamma, config.agent.n_step, config.seed) == (0.25, 2, 0)
+    (tmp_path / "versions.json").touch()
+    with pytest.raises(ValueError, match="stored run"):
+        load_config(tmp_path / "mine.toml")
+    (tmp_path / "mine.toml").write_text('preset = "mine.toml"')
+    with pytest.raises(ValueError, match="starts from a file itself"):
+        load_config(tmp_path / "mine.toml")

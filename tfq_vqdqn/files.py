@@ -11,6 +11,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 MODEL_FILE = "model.keras"
+# It marks a folder as a stored run.
+VERSIONS = "versions.json"
 LOCK_NAME = ".lock"
 _SCRATCH_PREFIX = ".partial-"
 

@@ -15,10 +15,10 @@ import tomli_w
 from tfq_vqdqn.configs.schema import Config
 from tfq_vqdqn.configs.sources import stored_config
 from tfq_vqdqn.engines import has_tfq
-from tfq_vqdqn.files import MODEL_FILE
+from tfq_vqdqn.files import MODEL_FILE, VERSIONS
 
 FORMAT = 2
-CONFIG, VERSIONS, EPISODES, CHECKPOINT = "config.toml", "versions.json", "episodes.csv", "checkpoint.keras"
+CONFIG, EPISODES, CHECKPOINT = "config.toml", "episodes.csv", "checkpoint.keras"
 # Written last, so it marks a finished run.
 RESULT = "result.json"
 _LIBRARIES = (

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from tfq_vqdqn.configs.environments import env_maker, make_env
 from tfq_vqdqn.configs.schema import Config
-from tfq_vqdqn.configs.sources import Source, bare_name, load_config, merge
+from tfq_vqdqn.configs.sources import Source, load_config, merge
 from tfq_vqdqn.configs.stored import with_named_code
+from tfq_vqdqn.configs.tables import bare_name
 from tfq_vqdqn.display import Rows, Summarised
 from tfq_vqdqn.files import MODEL_FILE, is_empty, locked, write_text
 from tfq_vqdqn.runs import folder

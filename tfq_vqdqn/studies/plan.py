@@ -15,7 +15,8 @@ from tfq_vqdqn.configs.code_identity import CodeIdentity
 from tfq_vqdqn.configs.environments import EnvMaker, env_maker
 from tfq_vqdqn.configs.references import as_reference, code_of
 from tfq_vqdqn.configs.schema import Config
-from tfq_vqdqn.configs.sources import Source, Table, dotted_key, load_config, normalised, read_table
+from tfq_vqdqn.configs.sources import Source, load_config, read_table
+from tfq_vqdqn.configs.tables import Table, dotted_key, normalised
 from tfq_vqdqn.runs.folder import is_stored_config
 from tfq_vqdqn.settings import Count, Settings, Whole
 from tfq_vqdqn.user_code import place_in_user_code

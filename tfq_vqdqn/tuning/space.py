@@ -11,7 +11,7 @@ from pydantic import model_validator
 
 from tfq_vqdqn.agents.options import ValueOptions
 from tfq_vqdqn.configs.schema import Config
-from tfq_vqdqn.configs.sources import dotted_key
+from tfq_vqdqn.configs.tables import dotted_key
 from tfq_vqdqn.settings import Count, Number, Settings
 
 # A trial cannot choose how it is judged.

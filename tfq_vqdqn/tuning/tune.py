@@ -10,7 +10,8 @@ import tomli_w
 from pydantic import Field
 
 from tfq_vqdqn.configs.checking import checked
-from tfq_vqdqn.configs.sources import Source, Table, dotted_keys, load_config, load_table, normalised, read_table
+from tfq_vqdqn.configs.sources import Source, load_config, load_table, read_table
+from tfq_vqdqn.configs.tables import Table, dotted_keys, normalised
 from tfq_vqdqn.display import Rows, Summarised
 from tfq_vqdqn.files import is_empty, locked, write_text
 from tfq_vqdqn.progress import progress_bar
