@@ -15,6 +15,7 @@ def study(seeds):
     """Seconds of wall time and of `fit`, and the peak megabytes of any process so far."""
     with tempfile.TemporaryDirectory() as out:
         command = [sys.executable, "-m", "tfq_vqdqn.cli", "study", "frozen-lake", "--seeds", str(seeds), "--out", out]
+        command += ["--set", "evaluation.stop=true"]  # short runs, which show the overhead most
         wall = seconds(lambda: subprocess.run(command, check=True, capture_output=True), 1)
         fit = sum(json.loads(path.read_text())["fit_seconds"] for path in Path(out).glob("runs/*/*/result.json"))
     return wall, fit, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024

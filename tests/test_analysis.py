@@ -7,13 +7,13 @@ import pandas as pd
 import pytest
 import sympy
 from conftest import make_agent, vqdqn
-from hypothesis import given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
 import tfq_vqdqn as vq
 from tfq_vqdqn.analysis.descriptors import Probe
 
-Q, (a, b, x) = cirq.LineQubit.range(9), sympy.symbols("a b x")
+Q, (a, b, x) = cirq.LineQubit.range(13), sympy.symbols("a b x")
 
 
 def sim_circuit(number, layers):
@@ -58,8 +58,9 @@ def test_idle_angles(lake):
     assert found.idle_angles == ["a"] and found.gradient_variance == pytest.approx(0.25e-12, rel=0.1, abs=0)
 
 
-@settings(max_examples=6)
+@settings(max_examples=6, phases=[Phase.explicit, Phase.generate])
 @given(st.integers(2, 9), st.integers(0, 2**16))
+@example(13, 0)  # in tiles
 def test_each_samples_fidelity_and_entanglement_match_cirq(count, seed):
     rng, qubits, angles, circuit = np.random.default_rng(seed), Q[:count], sympy.symbols("t:6"), cirq.Circuit()
     for turn in [cirq.rx, cirq.ry, cirq.rz] * count:

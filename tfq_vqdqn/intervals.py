@@ -24,4 +24,5 @@ def mean_interval(values: Sequence[float]) -> tuple[float, float] | None:
 
 
 def return_text(mean: float, interval: Sequence[float] | None) -> str:
-    return f"{mean:.4g}" + (" (95% interval {:.4g} to {:.4g})".format(*interval) if interval else "")
+    texts = [f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}" for value in (mean, *(interval or ()))]
+    return ("{} (95% interval {} to {})" if interval else "{}").format(*texts)

@@ -121,13 +121,20 @@ class Simulation:
 
     def fidelities(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Between the circuit's states for two sets of features. Only if the readouts leave no gate idle."""
-        found, pairs, simulator = np.empty(len(first)), LANES // 2, self.network.simulator
-        for start in range(0, len(first), pairs):
-            rows = np.minimum(np.arange(start, start + pairs), len(first) - 1)  # a full block lies side by side
-            self.outputs(np.concatenate([first[rows], second[rows]]))
-            states = simulator.state["lanes"][0::2] + 1j * simulator.state["lanes"][1::2]
-            found[rows] = np.abs(np.einsum("ik,ik->k", states[:, :pairs].conj(), states[:, pairs:])) ** 2
-        return found
+        network, pairs, run = self.network, LANES // 2, self._outputs
+        # Whole blocks, whose samples lie side by side: four of the first, then four of the second.
+        rows = np.minimum(np.arange(-(-len(first) // pairs) * pairs), len(first) - 1).reshape(-1, pairs)
+        both = [_checked(features, len(first), network.width)[rows] for features in (first, second)]
+        blocks, state = np.concatenate(both, 1).reshape(len(rows), -1), network.simulator.state["lanes"]
+        unused, found = np.empty(LANES * network.outputs, np.float32), []
+        for group in np.array_split(blocks, min(len(blocks), 1 + len(blocks) * state.nbytes // 2**20)):
+            parts = np.empty((len(group), *state.shape), np.float32)
+            for number, block in enumerate(group):
+                run(network, block, unused)
+                parts[number] = state
+            states = parts[:, 0::2] + 1j * parts[:, 1::2]
+            found.append(np.einsum("bik,bik->bk", states[..., :pairs].conj(), states[..., pairs:]))
+        return np.asarray(np.abs(np.concatenate(found).ravel()[: len(first)]) ** 2, float)
 
     @cached_property
     def best_output(self) -> Callable[[Network, np.ndarray], int]:
