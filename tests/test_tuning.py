@@ -56,7 +56,7 @@ def test_a_factorys_options_a_cap_and_a_twin(here, tmp_path):
     source = {
         "preset": "radio-2",
         "model": {"kind": "custom", "factory": build},
-        "search": {"model": {"options": {"Width": {"low": 1, "high": 4}}}, "max_parameters": 20},
+        "search": {"model": {"options": {"Width": {"low": 1, "high": 4}}}, "Max_Parameters": 20},
     }
     held = {"train.episodes": 1, "agent.gamma": 0.25, "test.episodes": 1}
     found = vq.tune(source, tmp_path, trials=4, seeds=1, final_seeds=1, twin=True, overrides=held, verbose=0)

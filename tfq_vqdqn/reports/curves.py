@@ -60,7 +60,7 @@ def _returns(results: Results, run: pd.Series, axis: CurveAxis) -> dict[str, pd.
         spent = np.interp(spent, [min(idle, run["steps"] - 1), run["steps"]], [0, run[axis.column]])
     episodes.index = spent
     training = episodes["return"][episodes["finished"].to_numpy() == 1].rolling(SMOOTHING, min_periods=1).mean()
-    return {"training": training, "greedy": episodes.get("greedy_return", training[:0]).dropna()}
+    return {"training": training, "greedy": episodes.get("greedy_return", training.iloc[:0]).dropna()}
 
 
 def _sampled(values: pd.Series, grid: np.ndarray) -> np.ndarray:

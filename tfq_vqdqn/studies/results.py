@@ -63,7 +63,7 @@ class Results:
 
     def of(self, variant: str) -> pd.DataFrame:
         """The variant's runs that were attempted. Those that failed count as unsolved."""
-        return self._attempted.get(variant, self.runs[:0])
+        return self._attempted.get(variant, self.runs.iloc[:0])
 
     @cached_property
     def _attempted(self) -> dict[Any, pd.DataFrame]:

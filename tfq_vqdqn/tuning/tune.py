@@ -11,7 +11,7 @@ from pydantic import Field
 
 from tfq_vqdqn.configs.checking import checked
 from tfq_vqdqn.configs.sources import Source, load_config, load_table, read_table
-from tfq_vqdqn.configs.tables import Table, dotted_keys, normalised
+from tfq_vqdqn.configs.tables import Table, dotted_key, dotted_keys, normalised
 from tfq_vqdqn.display import Rows, Summarised
 from tfq_vqdqn.files import is_empty, locked, write_text
 from tfq_vqdqn.progress import progress_bar
@@ -144,7 +144,7 @@ def _read(source: Any, overrides: Mapping[str, Any]) -> tuple[Table, SearchOptio
     for layer in layers:
         if not isinstance(table := layer.pop("search", {}), Mapping):
             raise ValueError(f"search: must be a table of ranges, got {table!r}")
-        search |= table
+        search |= {dotted_key(key): entry for key, entry in table.items()}
         layer.pop("seed", None)
         if unread := [key for key in STUDY_KEYS if key in layer]:
             raise ValueError(f"{unread[0]}: this belongs to a study. A search starts from one config")
