@@ -46,13 +46,14 @@ class Notation:
     def layer_names(self, layers: Sequence[Sequence[cirq.Operation]]) -> dict[str, str] | None:
         """For the first layer's weights that the others do not share. None if layers share in different ways."""
         used = [[name for gate in layer for name in self.weights_in(gate)] for layer in layers]
-        own = [names for names in dict.fromkeys(zip(*used, strict=True)) if len(set(names)) > 1]
-        flat = [name for names in dict.fromkeys(zip(*used, strict=True)) for name in set(names)]
+        counterparts = dict.fromkeys(zip(*used, strict=True))
+        own = [names for names in counterparts if len(set(names)) > 1]
+        flat = [name for names in counterparts for name in set(names)]
         if len(set(flat)) < len(flat) or any(len(set(names)) < len(layers) for names in own):
             return None
         found: dict[str, str] = {}
         for letter, group in (("theta", self._angles), ("lambda", self._scales)):
-            firsts = sorted((names[0] for names in own if names[0] in group), key=lambda name: self._place(name))
+            firsts = sorted((names[0] for names in own if names[0] in group), key=self._place)
             found |= {name: rf"\{letter}^{{(l)}}_{{{k}}}" for k, name in enumerate(firsts)}
         # A weight that is numbered by its layer alone, such as beta0, keeps its name.
         stems = {names[0]: {name.rstrip("0123456789").rstrip("_") for name in names} for names in own}

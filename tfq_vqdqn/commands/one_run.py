@@ -48,6 +48,8 @@ def train(
     config = load_source(source or Path(str(out), CONFIG), env or [], overrides(assignments), flags)
     out = out or Path("runs", f"{slug(str(source).removesuffix('.toml'))}-seed-{config.seed}")
 
+    own = env_flags([name for name in code_in(config, trains=True) if ":" in name])
+
     def announce(config: Any) -> None:
         slow = config.train.steps >= _SLOW_STEPS if config.train.steps else config.train.episodes >= _SLOW_STEPS / 10
         if (
@@ -62,7 +64,6 @@ def train(
         result = train_config(config, out, resume, on_start=announce).result
     except (KeyboardInterrupt, SystemExit):
         if (out / CONFIG).exists():
-            own = env_flags([name for name in code_in(config, trains=True) if ":" in name])
             print(
                 "Stopped. Go on with:",
                 command("train", "--resume", "--out", str(out), *own),
@@ -75,7 +76,7 @@ def train(
         print()
     else:
         words = [source or str(out / CONFIG), *(part for text in assignments or [] for part in ("--set", text))]
-        words += env_flags([name for name in code_in(config, trains=True) if ":" in name]) * is_stored_config(words[0])
+        words += own * is_stored_config(words[0])
         print(" To search for better settings:", command("tune", *words, "--out", f"{out}-search"))
 
 

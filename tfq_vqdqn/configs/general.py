@@ -5,7 +5,7 @@ from typing import Any
 from tfq_vqdqn.observations.encoding import Encoding, bits_for
 from tfq_vqdqn.observations.layout import Layout
 
-_FEWEST_QUBITS, _MOST_QUBITS, _MOST_LABEL_BITS = 4, 6, 12
+_FEWEST_QUBITS, _MOST_QUBITS = 4, 6
 # Each qubit past this many doubles the cost of an update, so that updates are then made less often.
 _QUBITS_AT_FULL_RATE = 6
 _FEWEST_STEPS = 1000
@@ -13,15 +13,14 @@ _FEWEST_STEPS = 1000
 
 def dqn_settings(layout: Layout, actions: int, model: dict[str, Any]) -> dict[str, Any]:
     """A preset and the changes to it. `model` is the model's table as the user has it."""
-    bits = Encoding.needed_bits(layout)
-    labels = layout.is_labels and bits <= _MOST_LABEL_BITS
+    labels = Encoding.suits_basis(layout)
     settings: dict[str, Any] = {"preset": "default-labels" if labels else "default"}
     if layout.finite:  # in a discrete task, one random action often decides the return
         settings["agent.cut_returns"] = True
     if str(model.get("kind", "circuit")).lower() != "circuit" or "encoding" in model:
         return settings
     # Every qubit can take a number on each of two axes. Enough Z strings must exist for the actions and the value.
-    needed = bits if labels else min(-(-layout.width // 2), _MOST_QUBITS)
+    needed = Encoding.needed_bits(layout) if labels else min(-(-layout.width // 2), _MOST_QUBITS)
     qubits = settings["model.qubits"] = max(needed, bits_for(actions + 2), _FEWEST_QUBITS)
     if qubits > _QUBITS_AT_FULL_RATE:
         settings["agent.update_every"] = 2 ** min(2 + qubits - _QUBITS_AT_FULL_RATE, 6)

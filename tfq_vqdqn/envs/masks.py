@@ -25,6 +25,11 @@ def mask_reader(env: gym.Env, count: int, obeyed: bool) -> Callable[[Any, dict[s
     return lambda observation, info: as_mask(info[KEY], count) if info and KEY in info else None
 
 
+def is_masked(env: gym.Env, count: int, obeyed: bool) -> bool:
+    """Whether its first step has a mask. This resets the environment."""
+    return obeyed and mask_reader(env, count, obeyed)(*env.reset(seed=0)) is not None
+
+
 def as_mask(given: Any, actions: int) -> Mask:
     """A copy, since an environment may reuse its array."""
     mask = None if given is None else np.array(np.concatenate(given) if _is_in_parts(given) else given, bool)

@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from tfq_vqdqn.envs.masks import mask_reader
+from tfq_vqdqn.envs.masks import is_masked
 from tfq_vqdqn.envs.wrappers import layers_of
 
 _MOST_SWEEPS, _MOST_STATES = 50_000, 20_000
@@ -64,7 +64,7 @@ def q_errors(agent: Any, env: gym.Env) -> dict[str, float]:
         return {}
     (states, exact), learned = found, agent.predict(found[0])
     allowed = np.ones(exact.shape, bool)
-    if agent.options.masks and mask_reader(env, exact.shape[1], True)(*env.reset(seed=0)) is not None:
+    if is_masked(env, exact.shape[1], agent.options.masks):
         if not (mask_of := getattr(env.unwrapped, "action_mask", None)):
             return {}
         allowed = np.array(list(map(mask_of, states)), bool)

@@ -14,7 +14,6 @@ from tfq_vqdqn.observations.actions import actions_of, spaces_of
 from tfq_vqdqn.observations.encoding import Encoding, bits_for
 from tfq_vqdqn.observations.layout import Layout
 
-_MOST_BASIS_BITS = 12
 _MOST_DEFAULT_QUBITS = 8
 
 
@@ -70,7 +69,7 @@ def _with_defaults(options: CircuitOptions, env: gym.Env) -> CircuitOptions:
     """The options with every None replaced by a sound choice."""
     actions, layout = len(actions_of(env)), Layout.of(spaces_of(env)[0])
     bits = Encoding.needed_bits(layout)
-    encoding = options.encoding or ("basis" if layout.is_labels and bits <= _MOST_BASIS_BITS else "angle")
+    encoding = options.encoding or ("basis" if Encoding.suits_basis(layout) else "angle")
     angle = encoding == "angle"
     if encoding == "amplitude":
         qubits = bits_for(Encoding(layout, "amplitude").width + 1)

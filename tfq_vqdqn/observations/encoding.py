@@ -13,6 +13,7 @@ Rescale = Literal["observed", "bounds", "arctan", "none"]
 
 MAX_AMPLITUDES = 1024
 MAX_ONE_HOT = 65536
+_MOST_BASIS_BITS = 12
 # Physics simulations overshoot their declared bounds a little. Much further, an angle would wrap around.
 _WIDEST_ANGLE = 1.1 * np.pi / 2
 # Past this an angle has no digits left in float32, and a network's loss is close to overflowing.
@@ -62,6 +63,11 @@ class Encoding:
     @staticmethod
     def needed_bits(layout: Layout) -> int:
         return sum(map(bits_for, layout.sizes))
+
+    @staticmethod
+    def suits_basis(layout: Layout) -> bool:
+        """Whether a circuit takes these observations as bits, unless told otherwise."""
+        return layout.is_labels and Encoding.needed_bits(layout) <= _MOST_BASIS_BITS
 
     def get_config(self) -> dict[str, Any]:
         config = {"layout": self.layout.get_config(), "kind": self.kind, "rescale": self.rescale, "bits": self.bits}

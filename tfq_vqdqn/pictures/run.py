@@ -10,7 +10,7 @@ import pandas as pd
 from gymnasium.envs.toy_text.frozen_lake import FrozenLakeEnv
 from matplotlib.ticker import MaxNLocator
 
-from tfq_vqdqn.envs.masks import mask_reader
+from tfq_vqdqn.envs.masks import is_masked
 from tfq_vqdqn.envs.watching import Watched
 from tfq_vqdqn.figure import Figure
 from tfq_vqdqn.pictures.style import line_style, panels
@@ -54,7 +54,7 @@ def policy_picture(agent: "Agent", env: gym.Env) -> Figure | None:
         return _trace(agent, env)
     if isinstance(env.unwrapped, FrozenLakeEnv) and layout.state_count == np.size(env.unwrapped.desc):
         return _lake(agent, np.asarray(env.unwrapped.desc, str))
-    masked = mask_reader(env, len(agent.actions), agent.options.masks)(*env.reset(seed=0)) is not None
+    masked = is_masked(env, len(agent.actions), agent.options.masks)
     if 0 < layout.state_count <= _MOST_LISTED_STATES and not masked:
         return _table(agent, agent.all_rows())
     return None if layout.is_labels or layout.width > _MOST_SCATTERED else _trajectory(agent, env)

@@ -19,7 +19,7 @@ _MOST_TICKS, _MOST_WRITTEN_CELLS = 20, 150
 
 def against_axes(results: Results) -> Figure | None:
     """A line for each combination of the other settings. If those are too many, they are pooled."""
-    runs, axes = _attempted(results), _varied(results)
+    runs, axes = _with_groups(results), _varied(results)
     if not (numeric := [axis for axis in axes if pd.api.types.is_numeric_dtype(runs[axis])]):
         return None
     measures = {"mean_return": "final return"} | ({"solved": "solve rate"} if runs["solved"].count() else {})
@@ -74,7 +74,7 @@ def _unevenness(values: np.ndarray) -> float:
 
 def heat_maps(results: Results) -> Figure | None:
     """The final return for each pair of axes in each of the file's variants, with further axes pooled."""
-    runs, maps = _attempted(results).dropna(subset="mean_return"), []
+    runs, maps = _with_groups(results).dropna(subset="mean_return"), []
     for group, own in runs.groupby("group", sort=False):
         for down, across in combinations(_varied(results), 2):
             cells = own.groupby([down, across], sort=False)["mean_return"].agg(interquartile_mean).unstack(sort=False)
@@ -104,8 +104,8 @@ def _ordered(values: pd.Series) -> list[Any]:
     return sorted(values.unique()) if pd.api.types.is_numeric_dtype(values) else list(values.unique())
 
 
-def _attempted(results: Results) -> pd.DataFrame:
-    runs = results.runs[results.runs["status"] != "missing"]
+def _with_groups(results: Results) -> pd.DataFrame:
+    runs = results.attempted
     return runs.assign(group=runs["variant"].map(results.groups))
 
 

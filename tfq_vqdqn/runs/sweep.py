@@ -69,13 +69,12 @@ def analyze_sweep(
     StateVector.check_fits(max(sizes.qubits, default=1))
     if callable(source) and not (sizes.qubits and sizes.layers):
         raise ValueError("a function of (qubits, layers) needs a list of each")
-    rows = []
+    custom = not callable(source) and load_config(source, overrides or {}).model.kind == "custom"
+    rows, table = [], "model.options" if custom else "model"
     for width, depth in itertools.product(sizes.qubits or [0], sizes.layers or [0]):
         if callable(source):
             found = _of_model(source(width, depth), asked)
         else:
-            config = load_config(source, overrides or {})
-            table = "model.options" if config.model.kind == "custom" else "model"
             point = {f"{table}.{key}": count for key, count in (("qubits", width), ("layers", depth)) if count}
             found, own_depth = analyze_config(load_config(source, overrides or {}, point), asked)
             depth = depth or own_depth

@@ -63,11 +63,15 @@ class Results:
 
     def of(self, variant: str) -> pd.DataFrame:
         """The variant's runs that were attempted. Those that failed count as unsolved."""
-        return self._attempted.get(variant, self.runs.iloc[:0])
+        return self._by_variant.get(variant, self.runs.iloc[:0])
 
     @cached_property
-    def _attempted(self) -> dict[Any, pd.DataFrame]:
-        return dict(list(self.runs[self.runs["status"] != "missing"].groupby("variant")))
+    def attempted(self) -> pd.DataFrame:
+        return self.runs[self.runs["status"] != "missing"]
+
+    @cached_property
+    def _by_variant(self) -> dict[Any, pd.DataFrame]:
+        return dict(list(self.attempted.groupby("variant")))
 
 
 def read_results(path: Path) -> Results:

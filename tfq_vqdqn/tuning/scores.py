@@ -56,8 +56,6 @@ class Scores:
         self._home, self._workers = home, workers
         self._known: dict[str, dict[str, Any]] = {}
         self._failures: list[str] = []
-        self.ran = 0
-        self.seconds = 0.0  # that workers spent on this call's runs
 
     def get(self, run: Wanted) -> dict[str, Any] | None:
         if run.name not in self._known:
@@ -79,7 +77,6 @@ class Scores:
 
         for name, files in run_jobs(jobs, self._workers, score_job, ahead=2):
             self._known[name] = result = json.loads(files.get(_SCORE) or files[FAILURE])
-            self.ran, self.seconds = self.ran + 1, self.seconds + result.get("seconds", 0)
             if FAILURE not in files:
                 write_text(self._home / f"{name}.json", files[_SCORE].decode())
                 continue
