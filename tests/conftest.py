@@ -23,21 +23,30 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-needs_tfq = pytest.mark.skipif(not has_tfq(), reason="TensorFlow Quantum is not installed")
+needs_tfq = pytest.mark.tfq
 # These Pythons lose their place when two members of a zip are read in turn, as Keras's own loader does (gh-127847).
 ZIP_SEEKS_WRONGLY = (3, 12) <= sys.version_info < (3, 12, 9) or (3, 13) <= sys.version_info < (3, 13, 2)
-ENGINES = [pytest.param("tfq", marks=needs_tfq), "fused"]
+ENGINES = [pytest.param("tfq", marks=needs_tfq), "operation", "fused"]
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item):
-    """Where TensorFlow Quantum is missing, a test that comes to ask for it is skipped from there on."""
-    try:
-        return (yield)
-    except ValueError as error:
-        if has_tfq() or "TensorFlow Quantum is not installed" not in str(error):
-            raise
-        pytest.skip("TensorFlow Quantum is not installed")
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("tfq") and not has_tfq():
+        pytest.skip("it is about TensorFlow Quantum, which is not installed")
+
+
+def engines(*names):
+    """Yields each engine in turn. "operation" is the fused engine with TensorFlow doing all but the circuit."""
+    for name in names:
+        with pytest.MonkeyPatch.context() as patch:
+            if name == "operation":
+                patch.setattr("tfq_vqdqn.learning.learner.runs_flat", lambda optimizer: False)
+            yield "fused" if name == "operation" else name
+
+
+@pytest.fixture(params=["operation", pytest.param("tfq", marks=needs_tfq)])
+def reference(request):
+    """A way of training, for `engines`, in which Keras computes the loss, its gradient and the optimizer's step."""
+    return request.param
 
 
 @pytest.fixture
@@ -47,7 +56,7 @@ def lake():
 
 @pytest.fixture(params=ENGINES)
 def engine(request):
-    return request.param
+    yield from engines(request.param)
 
 
 def make_agent(env, engine="fused", seed=0, model=None, optimizer=None, compiled=None, **options):

@@ -4,7 +4,7 @@ import gymnasium as gym
 import numba
 import numpy as np
 import pytest
-from conftest import Scripted, flat, make_agent
+from conftest import Scripted, engines, flat, make_agent, needs_tfq
 from references import engine_gradient, transitions_of
 
 import tfq_vqdqn as vq
@@ -76,11 +76,11 @@ def test_the_papers_rmsprop_by_hand():
         ),
     ],
 )
-def test_engines_agree_after_30_updates(name, options, compiled, optimizer):
+def test_engines_agree_after_30_updates(name, options, compiled, optimizer, reference):
     env, results = gym.make(name), []
     env.observation_space.seed(0)
     observations = [env.observation_space.sample() for _ in range(16)]
-    for engine in ("tfq", "fused"):
+    for engine in engines(reference, "fused"):
         exploration = vq.ConstantEpsilon(epsilon=0.5)
         agent = make_agent(
             env, engine, optimizer=optimizer and optimizer(), compiled=compiled, exploration=exploration, **options
@@ -102,18 +102,18 @@ def test_engines_agree_after_30_updates(name, options, compiled, optimizer):
 
 @pytest.mark.parametrize("activation", ["relu", "tanh", "sigmoid", "linear"])
 @pytest.mark.parametrize("bias", [True, False])
-def test_dense_gradients_match_keras(activation, bias):
+def test_dense_gradients_match_keras(activation, bias, reference):
     rng = np.random.default_rng(0)
     model = vq.MLP.for_env(gym.make("Acrobot-v1"), hidden=[7, 5], activation=activation, bias=bias, seed=0)
     states, after = rng.normal(size=(2, 13, 6)).astype(np.float32)
     memory = transitions_of(states, rng.integers(0, 3, 13), rng.normal(size=13), rng.random(13), after)
-    fused, reference = (engine_gradient(model, memory, engine) for engine in ("fused", "tfq"))
-    np.testing.assert_allclose(np.r_[fused], np.r_[reference], atol=1e-5)
+    fused, expected = (engine_gradient(model, memory, engine) for engine in engines("fused", reference))
+    np.testing.assert_allclose(np.r_[fused], np.r_[expected], atol=1e-5)
 
 
-def test_a_plain_sequential_model_runs_on_both_engines(lake, tmp_path):
+def test_a_plain_sequential_model_runs_on_both_engines(lake, tmp_path, reference):
     values = []
-    for engine in ("tfq", "fused"):
+    for engine in engines(reference, "fused"):
         keras.utils.set_random_seed(0)
         agent = vq.DQN(keras.Sequential([keras.layers.Dense(8, "tanh"), keras.layers.Dense(4)]), batch_size=4, seed=0)
         agent.compile(engine=engine)
@@ -132,7 +132,7 @@ def test_a_group_rate_scales_only_its_group(lake, engine):
         make_agent(lake, engine, compiled={"learning_rates": {"angle": 0.1}})
 
 
-def test_callbacks_see_current_state_and_their_changes_take_effect(lake):
+def test_callbacks_see_current_state_and_their_changes_take_effect(lake, reference):
     def run(engine):
         agent, seen = make_agent(lake, engine), []
         model, optimizer = agent.network, agent.optimizer
@@ -148,20 +148,21 @@ def test_callbacks_see_current_state_and_their_changes_take_effect(lake):
         agent.fit(lake, steps=20, callbacks=[keras.callbacks.LambdaCallback(on_batch_end=meddle)], verbose=0)
         return np.array(seen)
 
-    fused = run("fused")
-    np.testing.assert_allclose(fused, run("tfq"), atol=5e-3)
+    fused, expected = map(run, engines("fused", reference))
+    np.testing.assert_allclose(fused, expected, atol=5e-3)
     assert (fused[15, :28] == fused[19, :28]).all() and (fused[13, :28] != fused[14, :28]).any()
 
 
-def test_a_run_can_switch_engines(lake):
+def test_a_run_can_switch_engines(lake, reference):
     straight, switched = make_agent(lake), make_agent(lake)
     straight.fit(lake, episodes=6, verbose=0)
-    for engine in ("fused", "tfq", "fused"):
+    for engine in engines("fused", reference, "fused"):
         switched.compile(switched.optimizer, engine=engine)
         switched.fit(lake, episodes=2, verbose=0)
     np.testing.assert_allclose(switched.predict(range(16)), straight.predict(range(16)), atol=5e-3)
 
 
+@needs_tfq
 @pytest.mark.parametrize(
     "compiled",
     [
@@ -192,9 +193,9 @@ def test_other_optimizers_and_losses_train_alike_through_the_operation(lake, com
         ({"activation": "elu"}, "operation"),
     ],
 )
-def test_layer_settings_are_obeyed(lake, options, path):
+def test_layer_settings_are_obeyed(lake, options, path, reference):
     results = []
-    for engine in ("tfq", "fused"):
+    for engine in engines(reference, "fused"):
         keras.utils.set_random_seed(0)
         agent = vq.DQN(
             keras.Sequential([keras.layers.Dense(3, **options), keras.layers.Dense(4)]), batch_size=2, seed=0

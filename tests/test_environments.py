@@ -52,3 +52,7 @@ def test_radio_options_and_rendering():
 def test_radio_refuses_bad_options(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         gym.make("vqdqn/CognitiveRadio-v0", **options)
+
+
+def test_lunar_lander_is_there_with_the_box2d_extra():
+    assert gym.make("LunarLander-v3").reset(seed=0)[0].shape == (8,)

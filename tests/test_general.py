@@ -5,7 +5,7 @@ import json
 import gymnasium as gym
 import numpy as np
 import pytest
-from conftest import Scripted, flat, make_agent, python, vqdqn
+from conftest import Scripted, engines, flat, make_agent, python, vqdqn
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from references import engine_gradient, transitions_of
@@ -35,7 +35,7 @@ def test_gap_widening_by_hand(engine, masked):
 
 @pytest.mark.parametrize("bias", [True, False])
 @pytest.mark.parametrize("head", ["shared", "dueling"])
-def test_the_heads_follow_their_formula_on_both_engines(head, bias):
+def test_the_heads_follow_their_formula_on_both_engines(head, bias, reference):
     rng, env = np.random.default_rng(0), gym.make("MountainCar-v0")
     model = vq.QNetwork.for_env(env, layers=1, qubits=3, head=head, bias=bias, seed=0)
     for weight in model.head.weights:
@@ -47,8 +47,8 @@ def test_the_heads_follow_their_formula_on_both_engines(head, bias):
     np.testing.assert_allclose(model.from_features(states), scale[0] * (own + c[3]), atol=1e-5)
 
     memory = transitions_of(states, rng.integers(0, 3, 11), rng.normal(size=11), rng.random(11), after)
-    fused, reference = (engine_gradient(model, memory, engine, gap=0.4) for engine in ("fused", "tfq"))
-    np.testing.assert_allclose(flat(fused), flat(reference), atol=2e-4)
+    fused, expected = (engine_gradient(model, memory, engine, gap=0.4) for engine in engines("fused", reference))
+    np.testing.assert_allclose(flat(fused), flat(expected), atol=2e-4)
 
 
 def test_random_actions_are_held_for_n_steps_with_a_chance_of_one_in_n():

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import sympy
-from conftest import Scripted, flat, make_agent, needs_tfq
+from conftest import Scripted, engines, flat, make_agent, needs_tfq
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from references import central_differences, engine_gradient, paper_q, transitions_of
@@ -121,11 +121,11 @@ def test_entanglement(lake, entanglement, entangler, count):
     ],
     ids=str,
 )
-def test_any_supported_space_trains_alike_on_both_engines(space, tmp_path):
+def test_any_supported_space_trains_alike_on_both_engines(space, tmp_path, reference):
     space.seed(0)
     observations = [space.sample() for _ in range(6)]
     values = []
-    for engine in ("tfq", "fused"):
+    for engine in engines(reference, "fused"):
         env = Scripted(space, observations, actions=spaces.Discrete(3, start=5))
         agent = make_agent(env, engine, model={"layers": 1})
         agent.fit(env, steps=12, verbose=0)
@@ -242,7 +242,7 @@ def test_a_hybrid_model_trains_saves_and_runs_on_a_device(tmp_path):
     memory = transitions_of(np.float32(observations), [1], [0.5])
     with pytest.warns(UserWarning, match="parameter shift"):
         shifted = engine_gradient(agent.network, memory, "tfq", env, device=vq.Device.ideal(None))[1]
-    np.testing.assert_allclose(shifted, engine_gradient(agent.network, memory, "tfq", env)[1], atol=1e-3)
+    np.testing.assert_allclose(shifted, engine_gradient(agent.network, memory, None, env)[1], atol=1e-3)
 
 
 def test_neural_network_sizes(lake):

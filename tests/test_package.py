@@ -27,7 +27,7 @@ def test_imports_point_one_way():
 
 
 def test_private_names_of_libraries_stay_in_their_adapters():
-    adapters = {"keras_internals.py", "aer_internals.py", "kernel_cache.py"}
+    adapters = {"keras_internals.py", "aer_internals.py", "kernel_cache.py", "backend.py"}
     own = {
         "_replace",
         "_asdict",

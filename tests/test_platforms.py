@@ -1,16 +1,21 @@
-"""What must hold with and without TensorFlow Quantum. CI also runs this file where that is not installed."""
+"""What must hold on both Pythons: with TensorFlow Quantum and without."""
 
+import copy
 import json
+import runpy
 import shutil
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
-from conftest import ZIP_SEEKS_WRONGLY, python
+from conftest import ZIP_SEEKS_WRONGLY, flat, python
 
 import tfq_vqdqn as vq
+from tfq_vqdqn.configs.code_identity import CodeIdentity
 from tfq_vqdqn.engines import has_tfq
+
+pytestmark = pytest.mark.both_pythons
 
 STORED = Path(__file__).parent / "stored"
 ENTRIES = [
@@ -63,3 +68,49 @@ def test_without_tfq_its_engine_says_why_in_one_sentence():
     code += "sys.argv[1:] = ['train', 'frozen-lake', '--engine=tfq']\n"
     (message,) = python(code + "from tfq_vqdqn.cli import main; main()").stderr.splitlines()
     assert "TensorFlow Quantum is not installed" in message and 'engine="fused"' in message
+
+
+def test_keras_seeds_its_initializers_repeatably():
+    def weights():
+        vq.keras.utils.set_random_seed(0)
+        return flat(vq.keras.Sequential([vq.keras.Input(3), vq.keras.layers.Dense(2)]).get_weights())
+
+    assert weights().any() and (weights() == weights()).all()
+
+
+def test_a_custom_model_with_a_dense_layer_trains():
+    def factory(env):
+        return vq.keras.Sequential([vq.keras.layers.Dense(env.action_space.n)])
+
+    source = {"env.id": "CartPole-v1", "model": {"kind": "custom", "factory": factory}, "train.steps": 30}
+    assert vq.train(source, overrides={"test.episodes": 1}, verbose=0).agent.steps == 30
+
+
+def test_the_hybrid_example_runs(capsys):
+    runpy.run_path(str(Path(__file__).parents[1] / "examples/hybrid_model.py"))
+    assert "greedy return" in capsys.readouterr().out
+
+
+def test_tensorboard_gets_its_events(tmp_path):
+    env = gym.make("FrozenLake-v1")
+    vq.QLearning(seed=0).fit(env, episodes=3, callbacks=[vq.keras.callbacks.TensorBoard(tmp_path)], verbose=0)
+    assert b"epoch_return" in next(tmp_path.rglob("events.*")).read_bytes()
+
+
+def test_a_child_of_an_async_vector_environment_knows_the_packages_environments():
+    code = "import gymnasium as gym, tfq_vqdqn\n"
+    code += "envs = gym.vector.AsyncVectorEnv([lambda: gym.make('vqdqn/FrozenLake-v0')] * 2)\n"
+    result = python(code + "print(envs.reset()[0].tolist()); envs.close()", timeout=60)
+    assert result.stdout == "[0, 0]\n", result.stderr
+
+
+def test_reading_annotations_or_pickling_leaves_a_classs_identity():
+    class Task:
+        size: int = 3
+
+    before = CodeIdentity(Task, Task()).digest
+    assert Task.__annotations__ == {"size": int}
+    copy.copy(Task())
+    assert CodeIdentity(Task, Task()).digest == before
+    Task.size = 4
+    assert CodeIdentity(Task, Task()).digest != before

@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from backends import Vendor
-from conftest import Scripted, flat, needs_tfq
+from conftest import Scripted, engines, flat
 from gymnasium.vector import AutoresetMode
 from scipy import stats
 from tasks import Side
@@ -114,23 +114,18 @@ def test_a_vector_environment_gives_no_false_transition_and_its_masks_hold(mode,
     assert history["return"] == [-3] * 10 and [env.breaches for env in envs.envs] == [0, 0]
 
 
-@needs_tfq
 @pytest.mark.parametrize("kind", SETTINGS)
 @pytest.mark.parametrize(("task", "network"), [(Side, vq.QNetwork), (Aim, vq.Hybrid)])
-def test_the_engines_and_paths_agree(kind, task, network):
+def test_the_engines_and_paths_agree(kind, task, network, reference):
     results = []
-    for engine, optimizer in (
-        ("tfq", keras.optimizers.SGD),
-        ("fused", keras.optimizers.SGD),
-        ("fused", keras.optimizers.legacy.SGD),
-    ):
-        compiled = {"optimizer": optimizer(0.1), "learning_rates": {"critic": 0.05}}
+    for engine in engines(reference, "fused"):
+        compiled = {"optimizer": keras.optimizers.SGD(0.1), "learning_rates": {"critic": 0.05}}
         agent = policy_agent(task(), kind, engine, network, compiled=compiled, critic="circuit", entropy=0.1, gamma=0.9)
         agent.bind(task())
         start = flat(agent.get_weights())
         agent.fit(task(), steps=85, verbose=0)
         results.append((agent.path, flat(agent.get_weights())))
-    assert [path for path, _ in results] == [None, "kernels", "operation"] and (results[0][1] != start).mean() > 0.7
+    assert [path == "kernels" for path, _ in results] == [False, True] and (results[0][1] != start).mean() > 0.7
     for _, weights in results[1:]:
         np.testing.assert_allclose(weights, results[0][1], atol=2e-3)
 

@@ -10,7 +10,7 @@ import cirq
 import numpy as np
 import pytest
 import sympy
-from conftest import Scripted, flat, make_agent, needs_tfq, python
+from conftest import Scripted, flat, make_agent, python
 from tasks import Side, side_agent, trained
 
 import tfq_vqdqn as vq
@@ -72,22 +72,22 @@ def test_two_processes_cannot_cross_cached_kernels(tmp_path):
     assert first.load(0) is None
 
 
-@needs_tfq
+@pytest.mark.both_pythons
 def test_after_a_fork_it_works_or_says_why_not():
     code = """
 import multiprocessing, gymnasium as gym, tfq_vqdqn as vq
 env = gym.make("CartPole-v1")
 def run(job):
-    engine, device = job
-    qubits = 11 if job == ("fused", None) else 2  # enough for the engine's own threads
+    loss, device = job
+    qubits = 11 if job == ("mse", None) else 2  # enough for the engine's own threads
     agent = vq.DQN(vq.QNetwork.for_env(env, qubits=qubits, entangler="cnot"))
     try:
-        agent.compile(engine=engine, device=device and vq.Device(device))
+        agent.compile(loss=loss, engine="fused" if loss == "mse" else None, device=device and vq.Device(device))
         agent.fit(env, steps=20, verbose=0)
         return "worked"
     except RuntimeError as error:
         return "spawn" in str(error)
-jobs = [("fused", None), ("tfq", None), ("fused", "lima")]
+jobs = [("mse", None), ("mae", None), ("mse", "lima")]
 print(*map(run, jobs))
 with multiprocessing.get_context("fork").Pool(1) as pool:
     print(*pool.map(run, jobs))
@@ -96,9 +96,10 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
     assert result.stdout.split() == ["worked"] * 4 + ["True"] * 2, result.stderr
 
 
+@pytest.mark.both_pythons
 def test_a_dropped_agent_takes_its_graphs_with_it(lake):
     def graphs():
-        agent = make_agent(lake, "tfq")
+        agent = make_agent(lake, None, compiled={"loss": "mae"})
         agent.fit(lake, steps=8, verbose=0)
         return weakref.ref(agent._update._train.traced.graph), weakref.ref(agent.network)
 

@@ -29,8 +29,8 @@ def rewrite(path, member, change):
 @pytest.mark.parametrize(
     ("engine", "optimizer"),
     [
-        ("tfq", lambda: keras.optimizers.legacy.RMSprop(0.01, momentum=0.5)),
-        ("tfq", vq.RMSprop),
+        ("fused", lambda: keras.optimizers.legacy.RMSprop(0.01, momentum=0.5)),
+        pytest.param("tfq", vq.RMSprop, marks=pytest.mark.tfq),
         ("fused", lambda: keras.optimizers.Adam(keras.optimizers.schedules.ExponentialDecay(0.05, 10, 0.5))),
     ],
 )

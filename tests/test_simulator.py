@@ -108,6 +108,7 @@ def test_elementary_gates_make_the_same_unitary(name, controls):
     )
 
 
+@pytest.mark.both_pythons
 @settings(max_examples=40)
 @given(st.integers(0, 2**32), st.integers(1, 8), st.integers(3, 30), st.integers(1, 20))
 def test_random_circuits_match_cirq_and_tfq(seed, qubits, gates, batch):

@@ -20,6 +20,8 @@ import numpy as np
 from tfq_vqdqn.user_code import is_installed, is_library
 
 _INCIDENTAL = {"__dict__", "__weakref__", "__module__", "__doc__", "__firstlineno__", "_abc_impl", "_np_random"}
+# Python adds these to a class when its annotations are first read, or one of its instances is first copied.
+_INCIDENTAL |= {"__annotations__", "__annotations_cache__", "__annotate_func__", "__annotate__", "__slotnames__"}
 
 
 class CodeIdentity:

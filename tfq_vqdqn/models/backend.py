@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import random
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -38,6 +39,16 @@ if has_tfq() and tf.keras.layers.Layer is not keras.layers.Layer:
         "tf.keras is already Keras 3, which TensorFlow Quantum cannot use: "
         "restart Python and import tfq_vqdqn before anything that touches tf.keras."
     )
+
+
+def _create_seed(generator: Any, given: int | None) -> int:
+    seeded = getattr(keras.src.backend._SEED_GENERATOR, "generator", None)
+    return (seeded or random).randint(1, 10**9) if given is None else given
+
+
+if keras.__version__.startswith("2.18."):
+    # After `set_random_seed`, this release calls randint(1, 1e9), and Python 3.12 no longer takes a float there.
+    keras.src.backend.RandomGenerator._create_seed = _create_seed
 
 tfq: Any = importlib.import_module("tensorflow_quantum") if has_tfq() else None
 
