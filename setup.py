@@ -21,17 +21,8 @@ setup(
     license="Apache-2.0",
     python_requires=">=3.12,<3.15",
     packages=find_packages(include=["tfq_vqdqn*"]),
-    package_data={
-        "tfq_vqdqn": [
-            "py.typed",
-            "*.pyi",
-            "tuning/*.toml",
-            "configs/presets/*.toml",
-            "reports/*.toml",
-            "reports/templates/*",
-        ]
-    },
+    package_data={"tfq_vqdqn": ["py.typed", "*.pyi", "**/*.toml", "**/*.html"]},
     install_requires=[requirement for line in lines if (requirement := line.partition("#")[0].strip())],
     extras_require={**extras, "test": test, "dev": [*extras["dask"], *test, *tools]},
-    entry_points={"console_scripts": ["vqdqn = tfq_vqdqn.cli:main"]},
+    entry_points={"console_scripts": ["vqdqn = tfq_vqdqn.cli.__main__:main"]},
 )

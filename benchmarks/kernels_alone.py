@@ -6,9 +6,9 @@ import cirq
 import numpy as np
 import sympy
 
-from tfq_vqdqn.circuits.variational import VariationalCircuit
-from tfq_vqdqn.simulator.simulation import Simulation
-from tfq_vqdqn.simulator.stages import Circuit
+from tfq_vqdqn.quantum.circuits.variational import VariationalCircuit
+from tfq_vqdqn.quantum.simulator.simulation import Simulation
+from tfq_vqdqn.quantum.simulator.stages import Circuit
 
 rng, x = np.random.default_rng(0), sympy.Symbol("x")
 for size, batch in ((3, 11), (9, 1), (9, 8)):
@@ -22,7 +22,7 @@ for size, batch in ((3, 11), (9, 1), (9, 8)):
     )
     circuit = VariationalCircuit(body, ["Z0 X1 + 0.5 Z2"], [x])
     weights, features = np.float32([1, *rng.normal(size=2 * size)]), np.float32(rng.normal(size=(batch, 1)))
-    simulation = Simulation([Circuit(circuit, np.arange(len(weights)))], 1, weights, input_slopes=True, batch=batch)
+    simulation = Simulation([Circuit(circuit, np.arange(len(weights)))], 1, weights, input_gradients=True, batch=batch)
 
     def by_cirq(feature, circuit=circuit, weights=weights, qubits=qubits):
         values = dict(zip([*circuit.symbols, "x"], [*weights[1:].tolist(), feature], strict=True))

@@ -9,9 +9,9 @@ import sys
 from pathlib import Path
 
 import tfq_vqdqn as vq
-from tfq_vqdqn.reports.summaries import noise, summary
-from tfq_vqdqn.reports.tables import as_markdown, readable
-from tfq_vqdqn.studies.results import read_results
+from tfq_vqdqn.experiments.studies.results import read_results
+from tfq_vqdqn.reporting.reports.summaries import noise, summary
+from tfq_vqdqn.reporting.reports.tables import as_markdown, readable
 
 FILES = Path(__file__).parent / "studies"
 HEADINGS = {

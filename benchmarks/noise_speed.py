@@ -7,7 +7,7 @@ from qiskit_aer.noise import NoiseModel
 from timing import seconds
 
 import tfq_vqdqn as vq
-from tfq_vqdqn.devices.snapshots import snapshot
+from tfq_vqdqn.quantum.devices.snapshots import snapshot
 
 SHOTS, BATCH = 1024, 5
 aer = AerSimulator(noise_model=NoiseModel.from_backend_properties(snapshot("valencia").properties()))

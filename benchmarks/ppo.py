@@ -23,7 +23,7 @@ use_one_core()
 
 def differences(name):
     """The largest in the loss and in any gradient. A step of plain gradient descent shows the gradient."""
-    from tfq_vqdqn.learning.policy_update import Experience
+    from tfq_vqdqn.algorithms.policy_update import Experience
 
     with tempfile.TemporaryDirectory() as scratch:
         run_peer("sb3_ppo", f"{scratch}/batch.npz", name, sb3_python)

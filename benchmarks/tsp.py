@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 import tfq_vqdqn as vq
-from tfq_vqdqn.configs.sources import load_config, parse_assignment
+from tfq_vqdqn.experiments.configs.sources import load_config, parse_assignment
 from tfq_vqdqn.tsp import equivariant_model
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 import tfq_vqdqn as vq
-from tfq_vqdqn.engines import has_tfq
-from tfq_vqdqn.studies import pools
+from tfq_vqdqn.experiments.studies import pools
+from tfq_vqdqn.models.engines import has_tfq
 
 settings.register_profile(
     "seeded",
@@ -39,7 +39,7 @@ def engines(*names):
     for name in names:
         with pytest.MonkeyPatch.context() as patch:
             if name == "operation":
-                patch.setattr("tfq_vqdqn.learning.learner.runs_flat", lambda optimizer: False)
+                patch.setattr("tfq_vqdqn.models.training.learner.runs_flat", lambda optimizer: False)
             yield "fused" if name == "operation" else name
 
 

@@ -11,7 +11,7 @@ from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
 import tfq_vqdqn as vq
-from tfq_vqdqn.analysis.descriptors import Probe
+from tfq_vqdqn.quantum.descriptors import Probe
 
 Q, (a, b, x) = cirq.LineQubit.range(13), sympy.symbols("a b x")
 

@@ -3,12 +3,12 @@ import json
 import pytest
 from conftest import python, vqdqn
 
-from tfq_vqdqn.engines import has_tfq
+from tfq_vqdqn.models.engines import has_tfq
 
 
 def test_train_evaluate_export_report(tmp_path):
     (tmp_path / "corridor.py").write_text(
-        "from tfq_vqdqn.envs.radio import CognitiveRadio\nclass Corridor(CognitiveRadio): ...\n"
+        "from tfq_vqdqn.rl.envs.radio import CognitiveRadio\nclass Corridor(CognitiveRadio): ...\n"
     )
     trained = vqdqn(
         "train", "corridor:Corridor", "--set", "train.episodes=100", "--set", "env.options.max_steps=1", cwd=tmp_path
@@ -58,7 +58,7 @@ def test_train_evaluate_export_report(tmp_path):
 )
 def test_help_and_errors_come_without_tensorflow(arguments, expected, tmp_path):
     code = f"import sys; sys.modules['tensorflow'] = None; sys.argv[1:] = {arguments}\n"
-    code += "from tfq_vqdqn.cli import main; main()"
+    code += "from tfq_vqdqn.cli.__main__ import main; main()"
     result = python(code, cwd=tmp_path)
     assert expected in result.stdout + result.stderr and "Traceback" not in result.stderr
     assert not list(tmp_path.iterdir())

@@ -4,8 +4,8 @@ import pytest
 import tomli_w
 from conftest import needs_tfq
 
-from tfq_vqdqn.configs.checking import checked
-from tfq_vqdqn.configs.sources import load_config, parse_assignment, preset_names
+from tfq_vqdqn.experiments.configs.checking import checked
+from tfq_vqdqn.experiments.configs.sources import load_config, parse_assignment, preset_names
 
 CLEAN = 'preset = "radio-3"\n[agent]\ngamma = 0.7\n[optimizer]\nkind = "adam"\n'
 

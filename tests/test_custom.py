@@ -10,9 +10,9 @@ from conftest import Scripted, flat, vqdqn
 from tasks import Side
 
 import tfq_vqdqn as vq
-from tfq_vqdqn.configs.checking import checked
-from tfq_vqdqn.configs.sources import load_config
-from tfq_vqdqn.studies.plan import plan_study
+from tfq_vqdqn.experiments.configs.checking import checked
+from tfq_vqdqn.experiments.configs.sources import load_config
+from tfq_vqdqn.experiments.studies.plan import plan_study
 
 MODULE = """
 import cirq, sympy, gymnasium as gym, tfq_vqdqn as vq

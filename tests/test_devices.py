@@ -9,9 +9,9 @@ from references import engine_gradient, transitions_of
 from scipy import stats
 
 import tfq_vqdqn as vq
-from tfq_vqdqn.devices import device_circuit, machines
-from tfq_vqdqn.devices.snapshots import snapshot
-from tfq_vqdqn.evaluation.noise_report import shots_needed
+from tfq_vqdqn.quantum.devices import device_circuit, machines
+from tfq_vqdqn.quantum.devices.snapshots import snapshot
+from tfq_vqdqn.rl.evaluation.noise_report import shots_needed
 
 pytestmark = pytest.mark.filterwarnings("ignore:training on .* by parameter shift")
 MIXED_READOUTS = ["X0", "Y1 Z2", "Z0 Z3", "Z1"]

@@ -8,11 +8,11 @@ from conftest import Scripted, engines, flat, make_agent, needs_tfq
 from references import engine_gradient, transitions_of
 
 import tfq_vqdqn as vq
-from tfq_vqdqn.learning import dqn_kernels
-from tfq_vqdqn.learning.flat_optimizer import FlatOptimizer, apply_gradient
-from tfq_vqdqn.learning.replay import ReplayMemory
+from tfq_vqdqn.algorithms import dqn_kernels
 from tfq_vqdqn.models.backend import keras, tf
-from tfq_vqdqn.simulator.native import Struct
+from tfq_vqdqn.models.training.flat_optimizer import FlatOptimizer, apply_gradient
+from tfq_vqdqn.quantum.simulator.native import Struct
+from tfq_vqdqn.rl.buffers.replay import ReplayBuffer
 
 optimizers = keras.optimizers
 
@@ -234,7 +234,7 @@ def test_a_new_circuit_shape_compiles_nothing(lake):
 
 
 def test_replay_draws_uniformly_without_replacement_from_the_latest():
-    memory, state = ReplayMemory(6, 1, 1, 4, seed=1), np.zeros(1, np.float32)
+    memory, state = ReplayBuffer(6, 1, 1, 4, seed=1), np.zeros(1, np.float32)
     for reward in range(9):
         memory.add(state, 0, float(reward), 1.0, state)
     counts = np.zeros(9)

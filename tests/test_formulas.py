@@ -17,10 +17,10 @@ from references import central_differences, engine_gradient, transitions_of
 from sympy import atan, pi
 
 import tfq_vqdqn as vq
-from tfq_vqdqn.circuits.formula_text import formula_text, parse_formula
-from tfq_vqdqn.circuits.formulas import FUNCTIONS
-from tfq_vqdqn.circuits.variational import VariationalCircuit
 from tfq_vqdqn.models.backend import tf
+from tfq_vqdqn.quantum.circuits.formula_text import formula_text, parse_formula
+from tfq_vqdqn.quantum.circuits.formulas import FUNCTIONS
+from tfq_vqdqn.quantum.circuits.variational import VariationalCircuit
 from tfq_vqdqn.tsp import equivariant_model
 
 a, b, c = QUBITS = cirq.LineQubit.range(3)

@@ -13,10 +13,10 @@ from tasks import Side
 from test_package import ROOT
 
 import tfq_vqdqn as vq
-from tfq_vqdqn.configs.checking import checked
-from tfq_vqdqn.configs.sources import load_config
-from tfq_vqdqn.evaluation.exact import exact_q_values, q_errors
-from tfq_vqdqn.runs.verdict import beats_random
+from tfq_vqdqn.experiments.configs.checking import checked
+from tfq_vqdqn.experiments.configs.sources import load_config
+from tfq_vqdqn.experiments.runs.verdict import beats_random
+from tfq_vqdqn.rl.evaluation.exact import exact_q_values, q_errors
 
 FOUR = gym.spaces.Discrete(4)
 ALWAYS = vq.ConstantEpsilon(epsilon=1)

@@ -17,7 +17,7 @@ from qiskit_ibm_runtime import Batch, Session
 from qiskit_ibm_runtime.fake_provider import FakeValenciaV2
 
 import tfq_vqdqn as vq
-from tfq_vqdqn.devices import submission
+from tfq_vqdqn.quantum.devices import submission
 
 pytestmark = pytest.mark.filterwarnings("ignore:training on .* by parameter shift")
 

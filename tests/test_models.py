@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from references import central_differences, engine_gradient, paper_q, transitions_of
 
 import tfq_vqdqn as vq
-from tfq_vqdqn.circuits.ansatz import amplitude_preparation
 from tfq_vqdqn.models.backend import keras, tfq
-from tfq_vqdqn.observations.encoding import preparation_angles
+from tfq_vqdqn.quantum.circuits.ansatz import amplitude_preparation
+from tfq_vqdqn.rl.spaces.encoding import preparation_angles
 
 AUTHORS = Path(__file__).parents[2] / "shared/reference/authors-weights.json"
 spaces = gym.spaces

@@ -9,7 +9,7 @@ from nbclient import NotebookClient
 from test_package import ROOT
 
 import tfq_vqdqn as vq
-from tfq_vqdqn.display import Summarised
+from tfq_vqdqn.common.display import Summarised
 
 
 def test_the_tutorial_runs_in_a_plain_kernel_and_shows_everything(tmp_path, monkeypatch):

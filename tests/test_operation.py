@@ -15,10 +15,10 @@ from references import central_differences, cirq_values, engine_gradient, transi
 from tasks import Side, trained
 
 import tfq_vqdqn as vq
-from tfq_vqdqn.learning.compile_settings import weight_groups
 from tfq_vqdqn.models.backend import keras, tf
 from tfq_vqdqn.models.options import CircuitOptions, HybridOptions, MLPOptions
 from tfq_vqdqn.models.plans import plan_model
+from tfq_vqdqn.models.training.compile_settings import weight_groups
 
 a, b = QUBITS = cirq.LineQubit.range(2)
 X, W = sympy.symbols("x0:2"), sympy.symbols("w0:3")

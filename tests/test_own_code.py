@@ -16,10 +16,10 @@ from conftest import python, vqdqn
 from tasks import Side
 
 import tfq_vqdqn as vq
-from tfq_vqdqn.callbacks import callback_list
-from tfq_vqdqn.configs.code_identity import CodeIdentity
-from tfq_vqdqn.pictures import run as run_pictures
-from tfq_vqdqn.runs import folder
+from tfq_vqdqn.experiments.configs.code_identity import CodeIdentity
+from tfq_vqdqn.experiments.runs import folder
+from tfq_vqdqn.reporting.pictures import run as run_pictures
+from tfq_vqdqn.rl.callbacks import callback_list
 
 MODULE = """
 import gymnasium as gym

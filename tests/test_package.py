@@ -91,8 +91,8 @@ def test_a_wheel_trains_where_nothing_can_be_cached(tmp_path):
         assert data <= set(wheel.namelist())
     # Files in place of the cache folders stop even root from writing there.
     for blocked in (
-        site / "tfq_vqdqn/learning/__pycache__",
-        site / "tfq_vqdqn/simulator/__pycache__",
+        site / "tfq_vqdqn/models/training/__pycache__",
+        site / "tfq_vqdqn/quantum/simulator/__pycache__",
         tmp_path / "cache",
     ):
         blocked.touch()

@@ -15,14 +15,14 @@ from PIL import Image
 from scipy import stats
 
 import tfq_vqdqn as vq
-from tfq_vqdqn.circuits.repeats import find_repeats
-from tfq_vqdqn.configs.environments import env_maker
-from tfq_vqdqn.configs.schema import EnvConfig
-from tfq_vqdqn.pictures import playback
-from tfq_vqdqn.reports import axes
-from tfq_vqdqn.reports.statistics import bootstrapped_iqm, interquartile_mean
-from tfq_vqdqn.reports.tables import as_latex
-from tfq_vqdqn.studies.results import read_results
+from tfq_vqdqn.experiments.configs.environments import env_maker
+from tfq_vqdqn.experiments.configs.schema import EnvConfig
+from tfq_vqdqn.experiments.studies.results import read_results
+from tfq_vqdqn.quantum.circuits.repeats import find_repeats
+from tfq_vqdqn.reporting.pictures import playback
+from tfq_vqdqn.reporting.reports import axes
+from tfq_vqdqn.reporting.reports.statistics import bootstrapped_iqm, interquartile_mean
+from tfq_vqdqn.reporting.reports.tables import as_latex
 
 Q = cirq.LineQubit.range(4)
 

@@ -12,8 +12,8 @@ import pytest
 from conftest import ZIP_SEEKS_WRONGLY, flat, python
 
 import tfq_vqdqn as vq
-from tfq_vqdqn.configs.code_identity import CodeIdentity
-from tfq_vqdqn.engines import has_tfq
+from tfq_vqdqn.experiments.configs.code_identity import CodeIdentity
+from tfq_vqdqn.models.engines import has_tfq
 
 pytestmark = pytest.mark.both_pythons
 
@@ -66,7 +66,7 @@ def test_the_operation_trains_a_policy_and_a_keras_model():
 def test_without_tfq_its_engine_says_why_in_one_sentence():
     code = "import sys; sys.modules['tensorflow_quantum'] = None\n"
     code += "sys.argv[1:] = ['train', 'frozen-lake', '--engine=tfq']\n"
-    (message,) = python(code + "from tfq_vqdqn.cli import main; main()").stderr.splitlines()
+    (message,) = python(code + "from tfq_vqdqn.cli.__main__ import main; main()").stderr.splitlines()
     assert "TensorFlow Quantum is not installed" in message and 'engine="fused"' in message
 
 

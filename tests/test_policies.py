@@ -15,10 +15,10 @@ from tasks import Side
 from test_masks import Guarded
 
 import tfq_vqdqn as vq
-from tfq_vqdqn.learning.distributions import MASKED, Gaussian, Softmax
-from tfq_vqdqn.learning.policy_losses import clipped_loss, generalised_advantages, reinforce_loss
+from tfq_vqdqn.algorithms.policy_losses import clipped_loss, generalised_advantages, reinforce_loss
 from tfq_vqdqn.models.backend import keras, tf
-from tfq_vqdqn.observations.actions import SeveralActions
+from tfq_vqdqn.models.training.distributions import MASKED, Gaussian, Softmax
+from tfq_vqdqn.rl.spaces.actions import SeveralActions
 
 SETTINGS = {"PPO": {"rollout": 64, "batch_size": 32}, "REINFORCE": {"batch_episodes": 4}}
 

@@ -10,7 +10,7 @@ import pytest
 from conftest import flat
 
 import tfq_vqdqn as vq
-from tfq_vqdqn.files import locked
+from tfq_vqdqn.common.files import locked
 
 HERE = Path(__file__).parent
 

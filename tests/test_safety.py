@@ -15,7 +15,7 @@ from tasks import Side, side_agent, trained
 
 import tfq_vqdqn as vq
 from tfq_vqdqn.models.backend import tf
-from tfq_vqdqn.simulator.kernel_cache import _NamedFiles
+from tfq_vqdqn.quantum.simulator.kernel_cache import _NamedFiles
 
 
 def test_threads_predict_what_one_thread_does():

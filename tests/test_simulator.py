@@ -13,10 +13,10 @@ from references import central_differences, cirq_values, engine_gradient, transi
 from scipy import stats
 
 import tfq_vqdqn as vq
-from tfq_vqdqn.circuits.elementary import elementary_steps
 from tfq_vqdqn.models.backend import tf
-from tfq_vqdqn.simulator import program, simulation, statevector
-from tfq_vqdqn.simulator.randomness import binomial
+from tfq_vqdqn.quantum.circuits.elementary import elementary_steps
+from tfq_vqdqn.quantum.simulator import program, simulation, statevector
+from tfq_vqdqn.quantum.simulator.randomness import binomial
 
 POWERS = (
     "XPowGate YPowGate ZPowGate HPowGate CZPowGate CXPowGate SwapPowGate ISwapPowGate XXPowGate YYPowGate ZZPowGate"

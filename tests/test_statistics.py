@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tfq_vqdqn.intervals import mean_interval
-from tfq_vqdqn.reports import statistics
+from tfq_vqdqn.common.intervals import mean_interval
+from tfq_vqdqn.reporting.reports import statistics
 
 RETURNS = {
     "normal": lambda rng, size: rng.normal(size=size),

@@ -14,7 +14,7 @@ from conftest import vqdqn
 from distributed import Client, LocalCluster
 
 import tfq_vqdqn as vq
-from tfq_vqdqn.studies import pools
+from tfq_vqdqn.experiments.studies import pools
 
 NAME = "=_<b>$x^$ & 5% | \\z/../"
 STUDY = {

@@ -6,7 +6,7 @@ import pytest
 from conftest import Peak, Scripted
 
 import tfq_vqdqn as vq
-from tfq_vqdqn.tuning import scores
+from tfq_vqdqn.experiments.tuning import scores
 
 PEAK = {
     "env": Peak,

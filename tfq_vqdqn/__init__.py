@@ -10,7 +10,7 @@ from typing import Any
 
 import lazy_loader
 
-from tfq_vqdqn import envs  # noqa: F401  # which registers them
+from tfq_vqdqn.rl import envs  # noqa: F401  # which registers them
 
 # Both must be set before TensorFlow reads them. TensorFlow Quantum works only with Keras 2.
 os.environ["TF_USE_LEGACY_KERAS"] = "1"

@@ -5,7 +5,7 @@ import numpy as np
 from common import DECAY, EPS, GAMMA, LR, NOISE, measure, workload
 
 import tfq_vqdqn as vq
-from tfq_vqdqn.learning.replay import ReplayMemory
+from tfq_vqdqn.rl.buffers.replay import ReplayBuffer
 
 w = workload()
 env = gym.Env()
@@ -39,7 +39,7 @@ def as_list(weights):
 
 
 def as_memory(states, actions, rewards, next_states, done):
-    memory = ReplayMemory(w.B, w.n, w.actions, w.B, seed=0)
+    memory = ReplayBuffer(w.B, w.n, w.actions, w.B, seed=0)
     for row in range(w.B):
         memory.add(states[row], int(actions[row]), float(rewards[row]), GAMMA * float(1 - done[row]), next_states[row])
     memory.batch[:] = np.arange(w.B)

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from tfq_vqdqn.circuits.variational import VariationalCircuit
 from tfq_vqdqn.models.backend import keras, register, tf
 from tfq_vqdqn.models.hybrid import Hybrid
 from tfq_vqdqn.models.mlp import MLP
 from tfq_vqdqn.models.qnetwork import QNetwork
-from tfq_vqdqn.observations.encoding import Encoding
+from tfq_vqdqn.quantum.circuits.variational import VariationalCircuit
+from tfq_vqdqn.rl.spaces.encoding import Encoding
 
 
 @register

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from tfq_vqdqn.engines import has_tfq
-from tfq_vqdqn.forks import uses_threads_of
+from tfq_vqdqn.common.forks import uses_threads_of
+from tfq_vqdqn.models.engines import has_tfq
 
 
 @contextmanager

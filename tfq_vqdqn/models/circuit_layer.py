@@ -10,23 +10,23 @@ import cirq
 import numpy as np
 import sympy
 
-from tfq_vqdqn.circuits.formula_text import formula_text, number
-from tfq_vqdqn.circuits.qasm import input_names, write_qasm
-from tfq_vqdqn.circuits.variational import VariationalCircuit
-from tfq_vqdqn.display import Rows, Summarised
-from tfq_vqdqn.engines import Engine, check_engine, default_engine
+from tfq_vqdqn.common.display import Rows, Summarised
+from tfq_vqdqn.common.seeding import derive_seed, resolve_seed
+from tfq_vqdqn.common.settings import Settings
 from tfq_vqdqn.models.backend import keras, register, tf
+from tfq_vqdqn.models.engines import Engine, check_engine, default_engine
 from tfq_vqdqn.models.formulas import evaluate
 from tfq_vqdqn.models.keras_internals import all_layers
 from tfq_vqdqn.models.on_device import device_values
 from tfq_vqdqn.models.on_kernels import circuit_stage, kernel_values
 from tfq_vqdqn.models.on_tfq import basis_pqc, controlled_pqc, tfq_values
-from tfq_vqdqn.seeding import derive_seed, resolve_seed
-from tfq_vqdqn.settings import Settings
+from tfq_vqdqn.quantum.circuits.formula_text import formula_text, number
+from tfq_vqdqn.quantum.circuits.qasm import input_names, write_qasm
+from tfq_vqdqn.quantum.circuits.variational import VariationalCircuit
 
 if TYPE_CHECKING:
-    from tfq_vqdqn.devices.device import Device
-    from tfq_vqdqn.figure import Figure
+    from tfq_vqdqn.common.figure import Figure
+    from tfq_vqdqn.quantum.devices.device import Device
 
 
 class Executor(NamedTuple):
@@ -34,14 +34,14 @@ class Executor(NamedTuple):
 
     Attributes:
         engine: With a device, "fused" is the noisy kernels and "tfq" is parameter shift.
-        input_slopes: Whether parameter shift must also differentiate the features.
+        input_gradients: Whether parameter shift must also differentiate the features.
         stand_in: Gives the values in place of all that, from the layer's `step_angles`.
         watcher: Is shown the features that each layer is given.
     """
 
     engine: Engine | None = None
     device: "Device | None" = None
-    input_slopes: bool = True
+    input_gradients: bool = True
     stand_in: Callable[[tf.Tensor], tf.Tensor] | None = None
     watcher: Callable[[tf.Tensor], None] | None = None
 
@@ -146,7 +146,7 @@ class CircuitLayer(Summarised, keras.layers.Layer):
         if executor.stand_in:
             values = executor.stand_in(self.step_angles(features))
         elif device:
-            values = device_values(circuit, self.step_angles(features), device, executor.input_slopes)
+            values = device_values(circuit, self.step_angles(features), device, executor.input_gradients)
         else:
             values = tf.ensure_shape(tfq_values(self, features, whole_bits), [features.shape[0], len(circuit.measured)])
         if circuit.output_formulas:
@@ -206,7 +206,7 @@ class CircuitLayer(Summarised, keras.layers.Layer):
 
         `readouts` has the mathematics around each observable, which stands for {}; # stands for its number.
         """
-        from tfq_vqdqn.circuits.drawing import draw_circuit
+        from tfq_vqdqn.quantum.circuits.drawing import draw_circuit
 
         return draw_circuit(self.variational, path, readouts)
 
@@ -240,7 +240,7 @@ def with_circuit_and_device(config: dict[str, Any]) -> dict[str, Any]:
     if "circuit" in config:
         arguments["circuit"] = VariationalCircuit.from_json(config["circuit"])
     if isinstance(config.get("device"), dict):
-        from tfq_vqdqn.devices.device import Device
+        from tfq_vqdqn.quantum.devices.device import Device
 
         arguments["device"] = Device.from_config(config["device"])
     return arguments

@@ -5,12 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from tfq_vqdqn.display import Rows, Summarised
-from tfq_vqdqn.forks import uses_threads_of
+from tfq_vqdqn.common.display import Rows, Summarised
+from tfq_vqdqn.common.forks import uses_threads_of
 from tfq_vqdqn.models.backend import keras, tf, value_of
 from tfq_vqdqn.models.circuit_layer import CircuitLayer, with_circuit_and_device
-from tfq_vqdqn.observations.encoding import Encoding
-from tfq_vqdqn.observations.scale import observed_scale
+from tfq_vqdqn.rl.spaces.encoding import Encoding
+from tfq_vqdqn.rl.spaces.scale import observed_scale
 
 _ROWS_FROM_A_DATASET = 4096
 

@@ -4,8 +4,8 @@ from collections import defaultdict
 
 import numpy as np
 
-from tfq_vqdqn.circuits.formulas import UNARY, Formulas
 from tfq_vqdqn.models.backend import tf
+from tfq_vqdqn.quantum.circuits.formulas import UNARY, Formulas
 
 
 def evaluate(formulas: Formulas, weights: tf.Tensor, features: tf.Tensor) -> tf.Tensor:

@@ -6,20 +6,20 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 
-from tfq_vqdqn.circuits.variational import VariationalCircuit
-from tfq_vqdqn.engines import Engine
+from tfq_vqdqn.common.seeding import derive_seed, resolve_seed
 from tfq_vqdqn.models.backend import keras, register
 from tfq_vqdqn.models.circuit_layer import CircuitLayer
 from tfq_vqdqn.models.encoded import EncodedModel
+from tfq_vqdqn.models.engines import Engine
 from tfq_vqdqn.models.mlp import dense_layers, draw_dense_weights
 from tfq_vqdqn.models.options import HybridOptions
 from tfq_vqdqn.models.plans import plan_model
-from tfq_vqdqn.observations.encoding import Encoding
-from tfq_vqdqn.seeding import derive_seed, resolve_seed
+from tfq_vqdqn.quantum.circuits.variational import VariationalCircuit
+from tfq_vqdqn.rl.spaces.encoding import Encoding
 
 if TYPE_CHECKING:
-    from tfq_vqdqn.devices.device import Device
-    from tfq_vqdqn.figure import Figure
+    from tfq_vqdqn.common.figure import Figure
+    from tfq_vqdqn.quantum.devices.device import Device
 
 
 @register

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tfq_vqdqn.forks import uses_threads_of
+from tfq_vqdqn.common.forks import uses_threads_of
 from tfq_vqdqn.models.backend import keras, tf
 
 
@@ -85,6 +85,21 @@ def slots(optimizer: Any) -> list[list[tf.Variable]]:
 
 def decays(optimizer: Any, variable: tf.Variable) -> bool:
     return not hasattr(optimizer, "_use_weight_decay") or bool(optimizer._use_weight_decay(variable))
+
+
+@contextmanager
+def drawing_from(model: keras.Model, generator: tf.random.Generator) -> Iterator[None]:
+    """Dropout and noise layers that are called meanwhile use this generator. The state of their own cannot be saved."""
+    shared = keras.src.backend.RandomGenerator(rng_type="stateful")
+    shared._generator, shared._built = generator, True
+    own = {layer: layer._random_generator for layer in all_layers(model) if hasattr(layer, "_random_generator")}
+    for layer in own:
+        vars(layer)["_random_generator"] = shared
+    try:
+        yield
+    finally:
+        for layer, original in own.items():
+            vars(layer)["_random_generator"] = original
 
 
 @contextmanager

@@ -6,12 +6,12 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from tfq_vqdqn.common.seeding import derive_seed, resolve_seed
 from tfq_vqdqn.models.backend import keras, register, tf
 from tfq_vqdqn.models.encoded import EncodedModel
 from tfq_vqdqn.models.options import MLPOptions
 from tfq_vqdqn.models.plans import plan_model
-from tfq_vqdqn.observations.encoding import Encoding
-from tfq_vqdqn.seeding import derive_seed, resolve_seed
+from tfq_vqdqn.rl.spaces.encoding import Encoding
 
 
 def dense_layers(

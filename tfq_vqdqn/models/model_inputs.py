@@ -7,8 +7,8 @@ import numpy as np
 from tfq_vqdqn.models.backend import keras, tf
 from tfq_vqdqn.models.circuit_layer import CircuitLayer
 from tfq_vqdqn.models.encoded import EncodedModel
-from tfq_vqdqn.observations.encoding import MAX_ONE_HOT, Encoding
-from tfq_vqdqn.observations.layout import Layout
+from tfq_vqdqn.rl.spaces.encoding import MAX_ONE_HOT, Encoding
+from tfq_vqdqn.rl.spaces.layout import Layout
 
 
 def call_on_features(model: keras.Model, features: tf.Tensor, training: bool = False) -> tf.Tensor:

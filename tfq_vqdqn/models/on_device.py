@@ -6,22 +6,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tfq_vqdqn.circuits.variational import VariationalCircuit
 from tfq_vqdqn.models.backend import tf
+from tfq_vqdqn.quantum.circuits.variational import VariationalCircuit
 
 if TYPE_CHECKING:
-    from tfq_vqdqn.devices.device import Device
+    from tfq_vqdqn.quantum.devices.device import Device
 
 
-def shifted_steps(circuit: VariationalCircuit, input_slopes: bool) -> list[int]:
+def shifted_steps(circuit: VariationalCircuit, input_gradients: bool) -> list[int]:
     """The symbolic steps whose angles need a gradient."""
-    return list(np.flatnonzero(circuit.trained_steps | input_slopes))
+    return list(np.flatnonzero(circuit.trained_steps | input_gradients))
 
 
-def device_values(circuit: VariationalCircuit, angles: tf.Tensor, device: "Device", input_slopes: bool) -> tf.Tensor:
+def device_values(circuit: VariationalCircuit, angles: tf.Tensor, device: "Device", input_gradients: bool) -> tf.Tensor:
     runner = device.runner(circuit)
     runner.check_can_evaluate()
-    jacobian = partial(runner.jacobian, steps=shifted_steps(circuit, input_slopes))
+    jacobian = partial(runner.jacobian, steps=shifted_steps(circuit, input_gradients))
 
     @tf.custom_gradient
     def execute(angles: tf.Tensor) -> Any:

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tfq_vqdqn.circuits.variational import VariationalCircuit
 from tfq_vqdqn.models.backend import tf
-from tfq_vqdqn.simulator.simulation import Simulation
-from tfq_vqdqn.simulator.stages import Circuit
-from tfq_vqdqn.simulator.statevector import StateVector
+from tfq_vqdqn.quantum.circuits.variational import VariationalCircuit
+from tfq_vqdqn.quantum.simulator.simulation import Simulation
+from tfq_vqdqn.quantum.simulator.stages import Circuit
+from tfq_vqdqn.quantum.simulator.statevector import StateVector
 
 if TYPE_CHECKING:
-    from tfq_vqdqn.devices.device import Device
+    from tfq_vqdqn.quantum.devices.device import Device
 
 
 def circuit_stage(circuit: VariationalCircuit, weights: np.ndarray, device: "Device | None") -> Circuit:
@@ -27,7 +27,7 @@ def circuit_stage(circuit: VariationalCircuit, weights: np.ndarray, device: "Dev
 @lru_cache(maxsize=8)
 def _simulation(circuit: VariationalCircuit, weights: int, device: "Device | None") -> Simulation:
     stage = circuit_stage(circuit, np.arange(weights), device)
-    return Simulation([stage], circuit.feature_count, np.ones(weights, np.float32), input_slopes=True)
+    return Simulation([stage], circuit.feature_count, np.ones(weights, np.float32), input_gradients=True)
 
 
 def kernel_values(

@@ -8,11 +8,11 @@ import cirq
 import numpy as np
 import sympy
 
-from tfq_vqdqn.circuits.elementary import Step
-from tfq_vqdqn.circuits.qasm import input_names
-from tfq_vqdqn.circuits.variational import VariationalCircuit, basis_gates
-from tfq_vqdqn.forks import uses_threads_of
+from tfq_vqdqn.common.forks import uses_threads_of
 from tfq_vqdqn.models.backend import keras, tf, tfq
+from tfq_vqdqn.quantum.circuits.elementary import Step
+from tfq_vqdqn.quantum.circuits.qasm import input_names
+from tfq_vqdqn.quantum.circuits.variational import VariationalCircuit, basis_gates
 
 if TYPE_CHECKING:
     from tfq_vqdqn.models.circuit_layer import CircuitLayer

@@ -4,8 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from tfq_vqdqn.observations.encoding import Rescale
-from tfq_vqdqn.settings import Count, NonNegative, Number, Settings
+from tfq_vqdqn.common.settings import Count, NonNegative, Number, Settings
+from tfq_vqdqn.rl.spaces.encoding import Rescale
 
 
 class CircuitOptions(Settings):

@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 from gymnasium.envs.toy_text.frozen_lake import FrozenLakeEnv
 
-from tfq_vqdqn.circuits.ansatz import layered_circuit
-from tfq_vqdqn.circuits.readout import default_readouts
-from tfq_vqdqn.circuits.variational import VariationalCircuit, check_qubit_count
-from tfq_vqdqn.envs.radio import CognitiveRadio
 from tfq_vqdqn.models.options import CircuitOptions, HybridOptions, MLPOptions
-from tfq_vqdqn.observations.actions import actions_of, spaces_of
-from tfq_vqdqn.observations.encoding import Encoding, bits_for
-from tfq_vqdqn.observations.layout import Layout
+from tfq_vqdqn.quantum.circuits.ansatz import layered_circuit
+from tfq_vqdqn.quantum.circuits.readout import default_readouts
+from tfq_vqdqn.quantum.circuits.variational import VariationalCircuit, check_qubit_count
+from tfq_vqdqn.rl.envs.radio import CognitiveRadio
+from tfq_vqdqn.rl.spaces.actions import actions_of, spaces_of
+from tfq_vqdqn.rl.spaces.encoding import Encoding, bits_for
+from tfq_vqdqn.rl.spaces.layout import Layout
 
 _MOST_DEFAULT_QUBITS = 8
 

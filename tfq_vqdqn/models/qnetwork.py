@@ -7,21 +7,21 @@ from typing import TYPE_CHECKING, Any, Literal
 import cirq
 import gymnasium as gym
 
-from tfq_vqdqn.circuits.variational import VariationalCircuit
-from tfq_vqdqn.engines import Engine
 from tfq_vqdqn.models.backend import keras, register, tf
 from tfq_vqdqn.models.circuit_layer import CircuitLayer
 from tfq_vqdqn.models.encoded import EncodedModel
+from tfq_vqdqn.models.engines import Engine
 from tfq_vqdqn.models.heads import Head, ScaleAndBias, SharedScale
 from tfq_vqdqn.models.options import CircuitOptions
 from tfq_vqdqn.models.plans import check_readout_count, plan_model
-from tfq_vqdqn.observations.actions import spaces_of
-from tfq_vqdqn.observations.encoding import Encoding, Rescale
-from tfq_vqdqn.observations.layout import Layout
+from tfq_vqdqn.quantum.circuits.variational import VariationalCircuit
+from tfq_vqdqn.rl.spaces.actions import spaces_of
+from tfq_vqdqn.rl.spaces.encoding import Encoding, Rescale
+from tfq_vqdqn.rl.spaces.layout import Layout
 
 if TYPE_CHECKING:
-    from tfq_vqdqn.devices.device import Device
-    from tfq_vqdqn.figure import Figure
+    from tfq_vqdqn.common.figure import Figure
+    from tfq_vqdqn.quantum.devices.device import Device
 
 
 @register

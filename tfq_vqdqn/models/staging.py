@@ -13,11 +13,11 @@ from tfq_vqdqn.models.mlp import MLP
 from tfq_vqdqn.models.model_inputs import declared_shape
 from tfq_vqdqn.models.on_kernels import circuit_stage
 from tfq_vqdqn.models.qnetwork import QNetwork
-from tfq_vqdqn.simulator.dense import ACTIVATIONS
-from tfq_vqdqn.simulator.stages import Dense, ScaleAndShift, SharedFactor, Stage
+from tfq_vqdqn.quantum.simulator.dense import ACTIVATIONS
+from tfq_vqdqn.quantum.simulator.stages import Dense, ScaleAndShift, SharedFactor, Stage
 
 if TYPE_CHECKING:
-    from tfq_vqdqn.devices.device import Device
+    from tfq_vqdqn.quantum.devices.device import Device
 
 
 class Staged(NamedTuple):

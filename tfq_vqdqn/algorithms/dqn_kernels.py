@@ -1,0 +1,101 @@
+"""One DQN update as a kernel."""
+
+import numpy as np
+
+from tfq_vqdqn.models.training.flat_optimizer import FlatOptimizer, guarded_step
+from tfq_vqdqn.quantum.simulator.lanes import LANES, Pointer, advance, floats, vectors
+from tfq_vqdqn.quantum.simulator.native import Struct, entry_kernel, inline_kernel, kernel
+from tfq_vqdqn.quantum.simulator.network import (
+    Network,
+    backward,
+    cleared_cotangents,
+    forward,
+    load_input,
+    results,
+    sum_gradients,
+)
+from tfq_vqdqn.rl.buffers.replay import ReplayBuffer
+
+
+class Worker(Struct):
+    """One thread's network, with the target's weights and the shape of the loss."""
+
+    def __init__(self, network: Network, target: np.ndarray, double: bool, gap: float, huber_delta: float) -> None:
+        super().__init__(
+            network=network,
+            target=target,
+            double=int(double),
+            gap=gap,
+            huber_delta=huber_delta,
+            loss_factor=1.0,
+            goals=vectors(1),
+            target_q=vectors(network.outputs),
+        )
+
+
+@inline_kernel
+def _best(q: Pointer, lane: int, blocked: Pointer, actions: int) -> int:
+    best, top = 0, np.float32(-np.inf)
+    for action in range(actions):
+        value = np.float32(-np.inf) if blocked[action] else floats(q)[action * LANES + lane]
+        best, top = (action if value > top else best), max(value, top)
+    return best
+
+
+@kernel
+def _block_gradient(worker: Worker, memory: ReplayBuffer, rows: Pointer, count: int) -> float:
+    """Adds the gradient of up to LANES transitions to the network's, and returns their summed loss."""
+    network = worker.network
+    q = results(network)
+    for lane in range(count):
+        load_input(network, lane, memory.next_states, rows[lane] * network.width)
+    forward(network, worker.target, count)
+    for action in range(network.outputs):
+        worker.target_q[action] = q[action]
+    if worker.double:
+        forward(network, network.weights, count)
+    for lane in range(count):
+        row = rows[lane]
+        best = _best(q, lane, advance(memory.blocked, row * network.outputs), network.outputs)
+        value = floats(worker.target_q)[best * LANES + lane]
+        floats(worker.goals)[lane] = memory.rewards[row] + memory.discounts[row] * value
+    for lane in range(LANES):  # a spare lane repeats a sample: on what it held, a formula might not be finite
+        load_input(network, lane, memory.states, rows[min(lane, count - 1)] * network.width)
+    forward(network, network.weights, count)
+
+    slopes, loss = cleared_cotangents(network), 0.0
+    for lane in range(count):
+        at = memory.actions[rows[lane]] * LANES + lane
+        error = floats(q)[at] - floats(worker.goals)[lane]
+        if worker.gap:
+            best = _best(q, lane, advance(memory.own_blocked, rows[lane] * network.outputs), network.outputs)
+            error += np.float32(worker.gap) * (floats(q)[best * LANES + lane] - floats(q)[at])
+        if worker.huber_delta:
+            slope = min(max(error, -worker.huber_delta), worker.huber_delta)
+            loss += slope * (error - slope / 2)
+        else:
+            slope = 2 * error
+            loss += error * error
+        floats(slopes)[at] = slope * worker.loss_factor
+    backward(network, count)
+    return loss * worker.loss_factor
+
+
+@kernel
+def _batch_gradient(worker: Worker, memory: ReplayBuffer, start: int, stop: int) -> float:
+    loss = 0.0
+    for first in range(start, stop, LANES):
+        loss += _block_gradient(worker, memory, advance(memory.batch, first), min(LANES, stop - first))
+    sum_gradients(worker.network)
+    return loss
+
+
+@entry_kernel
+def update(worker: Worker, memory: ReplayBuffer, optimizer: FlatOptimizer) -> float:
+    return guarded_step(worker.network, optimizer, _batch_gradient(worker, memory, 0, memory.batch_size))
+
+
+@entry_kernel
+def batch_gradient(worker: Worker, memory: ReplayBuffer, start: int, stop: int) -> float:
+    """Leaves the gradient of part of the batch in the network's `gradient`, and returns its share of the loss."""
+    return _batch_gradient(worker, memory, start, stop)

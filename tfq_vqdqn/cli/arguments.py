@@ -1,0 +1,35 @@
+"""What several commands take, and how to write a command for the user to run next."""
+
+import os
+import shlex
+import subprocess
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+SOURCE_HELP = "A preset, an environment id (CartPole-v1, or module:Class) or a .toml file."
+RunFolder = Annotated[Path, Argument(help="A run folder, or a saved agent.", metavar="DIR")]
+Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a config key. Repeatable.")]
+OwnCode = Annotated[
+    list[str] | None,
+    Option("--env", metavar="MODULE:NAME", help="Your environment or other code, which stored files never import."),
+]
+Seeds = Annotated[int | None, Option(min=1, help="How many seeds.")]
+Workers = Annotated[int | None, Option(min=1, help="Local processes; by default one for each core.")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler.")]
+
+
+def command(*words: str) -> str:
+    """As the user's shell takes it."""
+    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)(["vqdqn", *words])
+
+
+def env_flags(names: list[str]) -> list[str]:
+    return [part for name in names for part in ("--env", name)]
+
+
+def overrides(assignments: list[str] | None) -> dict[str, Any]:
+    from tfq_vqdqn.experiments.configs.sources import parse_assignment
+
+    return {key: value for text in assignments or [] for key, value in parse_assignment(text).items()}

@@ -1,0 +1,1 @@
+"""Small tools that several parts share: options, seeds, safe files and summaries."""

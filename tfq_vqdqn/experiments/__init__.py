@@ -1,0 +1,1 @@
+"""Configs, and what is made from them: runs, studies, searches and exports."""

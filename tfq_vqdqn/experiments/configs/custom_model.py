@@ -1,0 +1,53 @@
+"""Builds the model of a user's factory, and tries it before any long work."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+from tfq_vqdqn.algorithms.loading import load
+from tfq_vqdqn.algorithms.reinforce import REINFORCE
+from tfq_vqdqn.common.seeding import derive_seed
+from tfq_vqdqn.common.user_code import place_in_user_code
+from tfq_vqdqn.experiments.configs.references import code_of
+from tfq_vqdqn.models.backend import keras
+from tfq_vqdqn.models.circuit_layer import circuit_layers
+from tfq_vqdqn.models.training.compile_settings import weight_groups
+from tfq_vqdqn.quantum.circuits.variational import VariationalCircuit
+
+
+def custom_model(options: Any, env: gym.Env, seed: int) -> keras.Model:
+    """Built, with Keras's own initializers seeded too."""
+    keras.utils.set_random_seed(derive_seed(seed, "keras"))
+    try:
+        model = code_of(options.factory, "model.factory")(env, seed, **options.options)
+    except TypeError as cause:
+        if place_in_user_code(cause):
+            raise
+        raise ValueError(f"model.options: {options.factory} must take (env, seed, **options): {cause}") from None
+    if not isinstance(model, keras.Model):
+        raise ValueError(f"model.factory: {options.factory} must return a tf_keras model, got {model!r:.80}")
+    _bound(model, env)
+    return model
+
+
+def _bound(model: keras.Model, env: gym.Env) -> REINFORCE:
+    """Builds the model and checks its outputs, through the agent that takes every kind of action and adds least."""
+    agent = REINFORCE(model, critic="none")
+    agent.bind(env)
+    return agent
+
+
+def try_out(options: Any, env: gym.Env) -> tuple[list[str], list[VariationalCircuit]]:
+    """The model's weight groups and circuits. Raises if it does not fit the environment, or cannot be stored."""
+    agent = _bound(model := custom_model(options, env, 0), env)
+    with tempfile.TemporaryDirectory() as scratch:
+        agent.save(path := Path(scratch, "model.keras"))
+        try:
+            load(path)
+        except ValueError as cause:
+            reason = str(cause).removeprefix(f"cannot load {path}: ")
+            raise ValueError(f"model.factory: a saved copy of its model would not load: {reason}") from None
+    groups = {group for variable in model.weights for group in weight_groups(model, variable)}
+    return sorted(groups), [layer.variational for layer in circuit_layers(model)]

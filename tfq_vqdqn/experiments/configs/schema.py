@@ -1,0 +1,226 @@
+"""The schema of a run. Presets, users' files and a run folder's config.toml all follow it."""
+
+import json
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from tfq_vqdqn.algorithms.kinds import KINDS
+from tfq_vqdqn.algorithms.options import DQNOptions
+from tfq_vqdqn.common.settings import Count, NonNegative, Number, Positive, Settings, Share, Whole, one_of
+from tfq_vqdqn.experiments.configs.code_identity import short_digest
+from tfq_vqdqn.experiments.configs.references import Reference
+from tfq_vqdqn.models.engines import default_engine
+from tfq_vqdqn.models.options import CircuitOptions, HybridOptions, MLPOptions
+from tfq_vqdqn.quantum.devices.options import MAX_SHOTS, DeviceOptions
+from tfq_vqdqn.rl.evaluation.options import EvaluationOptions
+
+Decay = Annotated[Share, Field(lt=1)]
+DeviceEntry = Annotated[
+    DeviceOptions, BeforeValidator(lambda value: {"name": value} if isinstance(value, str) else value)
+]
+
+
+class WrapperConfig(Settings):
+    """`name` is a class in `gymnasium.wrappers`, or "module:Class"."""
+
+    name: Reference
+    options: dict[str, Any] = Field(default_factory=dict)
+
+
+def _wrapper_table(value: Any) -> Any:
+    """A name alone will do, and options may stand beside it."""
+    if isinstance(value, Mapping) and "options" not in value:
+        options = {key: entry for key, entry in value.items() if key != "name"}
+        return {**({"name": value["name"]} if "name" in value else {}), "options": options}
+    return value if isinstance(value, Mapping | WrapperConfig) else {"name": value}
+
+
+class EnvConfig(Settings):
+    id: Reference
+    options: dict[str, Any] = Field(default_factory=dict)
+    wrappers: tuple[Annotated[WrapperConfig, BeforeValidator(_wrapper_table)], ...] = ()
+
+
+class CustomModelConfig(Settings):
+    """`factory(env, seed, **options)` returns a Keras model."""
+
+    kind: Literal["custom"] = "custom"
+    factory: Reference
+    options: dict[str, Any] = Field(default_factory=dict)
+
+
+class OptimizerConfig(Settings):
+    """Keys left out keep the Keras defaults."""
+
+    learning_rate: Positive = 0.01
+    learning_rates: dict[str, Positive] = Field(default_factory=dict)
+    loss: Literal["mse", "huber"] = "mse"
+    weight_decay: Positive | None = None
+    clipnorm: Positive | None = None
+    clipvalue: Positive | None = None
+    global_clipnorm: Positive | None = None
+
+    @model_validator(mode="after")
+    def _one_clip(self) -> Self:
+        if sum(limit is not None for limit in (self.clipnorm, self.clipvalue, self.global_clipnorm)) > 1:
+            raise ValueError("give only one of clipnorm, clipvalue and global_clipnorm")
+        return self
+
+
+class RMSpropConfig(OptimizerConfig):
+    kind: Literal["rmsprop"] = "rmsprop"
+    rho: Decay | None = None
+    momentum: Decay | None = None
+    epsilon: Positive | None = None
+    centered: bool | None = None
+
+
+class PaperRMSpropConfig(OptimizerConfig):
+    kind: Literal["paper-rmsprop"] = "paper-rmsprop"
+    rho: Decay | None = None
+    epsilon: Positive | None = None
+
+
+class AdamConfig(OptimizerConfig):
+    kind: Literal["adam"] = "adam"
+    beta_1: Decay | None = None
+    beta_2: Decay | None = None
+    epsilon: Positive | None = None
+    amsgrad: bool | None = None
+
+
+class SGDConfig(OptimizerConfig):
+    kind: Literal["sgd"] = "sgd"
+    momentum: Decay | None = None
+    nesterov: bool | None = None
+
+
+class TrainConfig(Settings):
+    episodes: Count | None = None
+    steps: Count | None = None
+    decay_rates_to: Share = 1.0
+    analyze_every: Count | None = None
+    checkpoint_seconds: NonNegative = 10.0
+
+    @model_validator(mode="after")
+    def _has_an_end(self) -> Self:
+        if self.episodes is None and self.steps is None:
+            raise ValueError("needs episodes or steps")
+        return self
+
+    def share_used(self, steps: int, episodes: int) -> float:
+        return min(1, max(steps / (self.steps or math.inf), episodes / (self.episodes or math.inf)))
+
+
+class FinalTestConfig(Settings):
+    """The returned agent's greedy play: once as it was trained, then on each device at each shot count."""
+
+    episodes: Count = 10
+    steps: Whole = 0
+    target: Number | None = None
+    devices: tuple[DeviceEntry, ...] = ()
+    shots: tuple[Annotated[Whole, Field(le=MAX_SHOTS)], ...] = ()
+
+    @model_validator(mode="after")
+    def _shots_need_a_device(self) -> Self:
+        if self.shots and not self.devices:
+            raise ValueError('shots needs devices; for shot noise alone, write devices = ["ideal"]')
+        return self
+
+    def device_grid(self) -> list[DeviceOptions]:
+        return [device.replace(shots=shots) for device in self.devices for shots in self.shots or [device.shots]]
+
+
+_AGENTS = [kind.options_class for kind in KINDS.values()]
+_OPTIMIZERS = RMSpropConfig, PaperRMSpropConfig, AdamConfig, SGDConfig
+NETWORK_KEYS = ("model", "optimizer", "device", "classical_twin")
+
+
+# Keys that stored configs lack. At these values they stay out of the fingerprint, so that stored runs keep theirs.
+_LATER_DEFAULTS = {
+    "simulator": "aer",
+    "reupload": True,
+    "frozen": False,
+    "output_factor": 1.0,
+    "masks": True,
+    "same_episodes": False,
+    "wrappers": [],
+    "steps": 0,
+    "head": "linear",
+    "cut_returns": False,
+    "confirm_quickly": False,
+    "gap": 0.0,
+    "longest_run": 1,
+    "scale_rewards": False,
+    "decay_rates_to": 1.0,
+}
+
+
+def _without_later_defaults(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_without_later_defaults, value))
+    if not isinstance(value, dict):
+        return value
+    kept = {key: entry for key, entry in value.items() if (key, entry) not in _LATER_DEFAULTS.items()}
+    return {key: entry if key == "options" else _without_later_defaults(entry) for key, entry in kept.items()}
+
+
+class Config(Settings):
+    description: str = ""
+    seed: Whole = 0
+    engine: Literal["tfq", "fused", "auto"] = Field(default_factory=default_engine)
+    classical_twin: bool = False
+    env: EnvConfig
+    agent: Annotated[Any, one_of(*_AGENTS)] = DQNOptions()
+    model: Annotated[Any, one_of(CircuitOptions, HybridOptions, MLPOptions, CustomModelConfig)] = CircuitOptions()
+    optimizer: Annotated[Any, one_of(*_OPTIMIZERS)] = RMSpropConfig()
+    device: DeviceEntry | None = None
+    train: TrainConfig = TrainConfig(episodes=300)
+    evaluation: EvaluationOptions | None = None
+    test: FinalTestConfig = FinalTestConfig()
+
+    @model_validator(mode="after")
+    def _every_key_is_read(self) -> Self:
+        if not self.has_network and (unread := [key for key in NETWORK_KEYS if key in self.model_fields_set]):
+            raise ValueError(f"a {self.agent.kind} agent has no network, so it cannot take {', '.join(unread)}")
+        if self.classical_twin and self.model.kind == "mlp":
+            raise ValueError("classical_twin matches a neural network to a circuit, but the model has none")
+        if KINDS[self.agent.kind].on_policy and self.optimizer.loss != "mse":
+            raise ValueError(f"optimizer.loss: a {self.agent.kind} agent has a loss of its own")
+        if self.device and not self.quantum:
+            raise ValueError("device: a device runs quantum circuits, and this agent has none")
+        return self
+
+    @property
+    def has_network(self) -> bool:
+        return KINDS[self.agent.kind].has_network
+
+    @property
+    def quantum(self) -> bool:
+        return self.has_network and self.model.kind != "mlp" and not self.classical_twin
+
+    @property
+    def test_is_unsized(self) -> bool:
+        """Whether the final test may be made longer: nobody has chosen its length, and no device makes it dear."""
+        return not (self.test.model_fields_set & {"episodes", "steps"} or self.device)
+
+    @property
+    def target(self) -> float | None:
+        """The mean return at which the returned agent counts as having solved the task."""
+        return self.evaluation.target if self.test.target is None and self.evaluation else self.test.target
+
+    def replace(self, **changes: Any) -> Self:
+        return type(self)(**{**{key: getattr(self, key) for key in self.model_fields_set}, **changes})
+
+    def to_table(self) -> dict[str, Any]:
+        """Every value that is in force, as TOML can hold it."""
+        return self.model_dump(mode="json", exclude_none=True, exclude=None if self.has_network else set(NETWORK_KEYS))
+
+    def fingerprint(self) -> str:
+        """Equal for configs that, on equal seeds, give equal results."""
+        table = self.to_table()
+        del table["description"], table["seed"], table["train"]["checkpoint_seconds"]
+        return short_digest(json.dumps(_without_later_defaults(table), sort_keys=True).encode())

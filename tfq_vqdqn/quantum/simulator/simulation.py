@@ -1,0 +1,193 @@
+"""A chain of stages on arrays: its outputs, and a vector-Jacobian product. Large states use every core."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+from loky import cpu_count
+
+from tfq_vqdqn.common.forks import reentrant_lock
+from tfq_vqdqn.quantum.simulator.lanes import LANES, floats, splat
+from tfq_vqdqn.quantum.simulator.limits import MAX_BYTES
+from tfq_vqdqn.quantum.simulator.native import entry_kernel, specialised
+from tfq_vqdqn.quantum.simulator.network import (
+    Network,
+    backward,
+    cleared_cotangents,
+    forward,
+    load_input,
+    results,
+    sum_gradients,
+)
+from tfq_vqdqn.quantum.simulator.stages import Stage
+from tfq_vqdqn.quantum.simulator.statevector import StateVector
+
+# Amplitudes times gates, from which a block is worth handing to another thread.
+_THREADED_WORK = 2**16
+
+
+@entry_kernel
+def _outputs(network: Network, features: np.ndarray, outputs: np.ndarray) -> None:
+    """Both arrays are flat, one sample after another."""
+    samples = len(features) // network.width
+    for first in range(0, samples, LANES):
+        count = min(LANES, samples - first)
+        for lane in range(count):
+            load_input(network, lane, features, (first + lane) * network.width)
+        forward(network, network.weights, count)
+        for lane in range(count):
+            for k in range(network.outputs):
+                outputs[(first + lane) * network.outputs + k] = floats(results(network))[k * LANES + lane]
+
+
+@entry_kernel
+def _gradients(network: Network, features: np.ndarray, slopes: np.ndarray, input_gradients: np.ndarray) -> None:
+    samples = len(features) // network.width
+    for first in range(0, samples, LANES):
+        count = min(LANES, samples - first)
+        for lane in range(LANES):  # a spare lane repeats a sample: what it held before might not be finite
+            load_input(network, lane, features, (first + min(lane, count - 1)) * network.width)
+        forward(network, network.weights, count)
+        target = floats(cleared_cotangents(network))
+        for lane in range(count):
+            for k in range(network.outputs):
+                target[k * LANES + lane] = slopes[(first + lane) * network.outputs + k]
+        backward(network, count)
+        for lane in range(count):
+            for k in range(network.width):
+                at = (network.cotangents_at + 1 + k) * LANES + lane
+                input_gradients[(first + lane) * network.width + k] = floats(network.values)[at]
+    sum_gradients(network)
+
+
+@entry_kernel
+def _best_output(network: Network, state: np.ndarray) -> int:
+    if len(state) != network.width:
+        raise ValueError("this state does not fit the model")
+    for k in range(network.width):
+        network.values[1 + k] = splat(state[k])
+    forward(network, network.weights, np.int64(1))
+    values, best = floats(results(network)), 0
+    for k in range(1, network.outputs):
+        best = k if values[k * LANES] > values[best * LANES] else best
+    return best
+
+
+class Simulation:
+    """The arguments are those of `Network`. Threads that share one hold its `lock` while they set weights and run."""
+
+    def __init__(
+        self,
+        stages: Sequence[Stage],
+        width: int,
+        weights: np.ndarray,
+        input_gradients: bool = False,
+        batch: int = LANES,
+    ) -> None:
+        self._arguments = stages, width, weights, input_gradients, batch
+        self.network, self.weights, self.lock = Network(*self._arguments), weights, reentrant_lock()
+        simulator, self.threads = self.network.simulator, 0
+        if isinstance(simulator, StateVector) and simulator.size * simulator.gate_count >= _THREADED_WORK:
+            self.threads = max(1, min(cpu_count(), MAX_BYTES // StateVector.bytes_needed(simulator.size)))
+
+    @cached_property
+    def networks(self) -> list[Network]:
+        """One for each thread. The buffers of one that gets no work are never touched, and so take no memory."""
+        return [self.network, *(Network(*self._arguments) for _ in range(self.threads - 1))]
+
+    @property
+    def shot_seed(self) -> int:
+        """Where the shots of a noisy circuit have got to."""
+        return int(self.network.simulator.random[0])
+
+    @shot_seed.setter
+    def shot_seed(self, seed: int) -> None:
+        self.network.simulator.random[0] = seed
+
+    def outputs(self, features: np.ndarray) -> np.ndarray:
+        features = _checked(features, len(features), self.network.width)
+        found, run = np.empty((len(features), self.network.outputs), np.float32), self._outputs
+        if self.threads:
+            self.by_blocks(
+                len(found), lambda k, rows: run(self.networks[k], features[rows].ravel(), found[rows].ravel())
+            )
+        else:
+            run(self.network, features.ravel(), found.ravel())
+        return found
+
+    def gradients(self, features: np.ndarray, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of the sum of slopes × outputs: for the weights, and for the features if `input_gradients` was set."""
+        features = _checked(features, len(features), self.network.width)
+        slopes, for_features = _checked(slopes, len(features), self.network.outputs), np.empty_like(features)
+
+        def block(thread: int, rows: slice) -> np.ndarray:
+            network = self.networks[thread]
+            self._gradients(network, features[rows].ravel(), slopes[rows].ravel(), for_features[rows].ravel())
+            return network.gradient.copy()
+
+        if self.threads and len(features):
+            return np.sum(self.by_blocks(len(features), block), 0), for_features
+        return block(0, slice(None)), for_features
+
+    def fidelities(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Between the circuit's states for two sets of features. Only if the readouts leave no gate idle."""
+        network, pairs, run = self.network, LANES // 2, self._outputs
+        # Whole blocks, whose samples lie side by side: four of the first, then four of the second.
+        rows = np.minimum(np.arange(-(-len(first) // pairs) * pairs), len(first) - 1).reshape(-1, pairs)
+        both = [_checked(features, len(first), network.width)[rows] for features in (first, second)]
+        blocks, state = np.concatenate(both, 1).reshape(len(rows), -1), network.simulator.state["lanes"]
+        unused, found = np.empty(LANES * network.outputs, np.float32), []
+        for group in np.array_split(blocks, min(len(blocks), 1 + len(blocks) * state.nbytes // 2**20)):
+            parts = np.empty((len(group), *state.shape), np.float32)
+            for number, block in enumerate(group):
+                run(network, block, unused)
+                parts[number] = state
+            states = parts[:, 0::2] + 1j * parts[:, 1::2]
+            found.append(np.einsum("bik,bik->bk", states[..., :pairs].conj(), states[..., pairs:]))
+        return np.asarray(np.abs(np.concatenate(found).ravel()[: len(first)]) ** 2, float)
+
+    @cached_property
+    def best_output(self) -> Callable[[Network, np.ndarray], int]:
+        """Takes `network` and one sample's float32 features."""
+        return specialised(_best_output, self.network, self.weights)
+
+    def by_blocks(self, samples: int, job: Callable[[int, slice], Any]) -> list[Any]:
+        """Runs job(thread, rows) on each block. Results are in the blocks' order, whatever the number of cores."""
+        starts = range(0, samples, LANES)
+        shares = min(len(self.networks), len(starts))
+        found: list[Any] = [None] * len(starts)
+
+        def run_share(share: int) -> None:
+            for block in range(share, len(starts), max(1, shares)):
+                found[block] = job(share, slice(starts[block], min(starts[block] + LANES, samples)))
+
+        others = [_pool(os.getpid()).submit(run_share, share) for share in range(1, shares)]
+        try:
+            run_share(0)
+        finally:
+            for other in others:
+                other.result()
+        return found
+
+    @cached_property
+    def _outputs(self) -> Any:
+        return specialised(_outputs, self.network, self.weights, self.weights)
+
+    @cached_property
+    def _gradients(self) -> Any:
+        return specialised(_gradients, self.network, self.weights, self.weights, self.weights)
+
+
+def _checked(array: np.ndarray, samples: int, width: int) -> np.ndarray:
+    if array.shape != (samples, width):  # kernels check no bounds
+        raise ValueError(f"expected an array of shape {samples, width}, got {array.shape}")
+    return np.ascontiguousarray(array, np.float32)
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One for each process, since a fork does not inherit the threads."""
+    return ThreadPoolExecutor()

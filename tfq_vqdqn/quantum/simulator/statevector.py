@@ -1,0 +1,169 @@
+"""Runs a gate program on a block of samples, and differentiates it by the adjoint method."""
+
+from typing import Any
+
+from tfq_vqdqn.quantum.circuits.variational import VariationalCircuit
+from tfq_vqdqn.quantum.simulator.angles import Wiring, evaluate_angles
+from tfq_vqdqn.quantum.simulator.gates import apply_gate, compose, resolve_torques, undo_gate
+from tfq_vqdqn.quantum.simulator.lanes import LANE_BITS, LANES, VECTOR_DTYPE, Pointer, Vector, floats, splat, vectors
+from tfq_vqdqn.quantum.simulator.limits import check_size
+from tfq_vqdqn.quantum.simulator.native import Struct, fill, inline_kernel, kernel
+from tfq_vqdqn.quantum.simulator.observables import measure, seed_adjoint
+from tfq_vqdqn.quantum.simulator.program import TILE_BITS, Program, lower
+from tfq_vqdqn.quantum.simulator.tiles import ALL, add, gather, lane_bits, part, read, scatter, sign, sign_table
+
+MAX_FUSED_QUBITS = 22
+# A spread lane's measured speed against one side by side: its tiles are copied a number at a time.
+_SPREAD_SPEED = 0.65
+_FEWEST_SPREAD_BITS = 6
+
+
+@inline_kernel
+def _signs(model: "StateVector", gate: Any, base: int, sample: int) -> tuple[Vector, Vector]:
+    """The signs that the gate's X and Z take from the bits outside the tile."""
+    x_lanes, z_lanes = (0, 0) if sample == ALL else (gate.x_lanes, gate.z_lanes)
+    return sign(model, x_lanes, base & gate.x_signs), sign(model, z_lanes, base & gate.z_signs)
+
+
+@inline_kernel
+def _quaternion(
+    model: "StateVector", number: int, sample: int, x_sign: Vector, z_sign: Vector
+) -> tuple[Vector, Vector, Vector, Vector]:
+    table, k = model.quaternions, 4 * number
+    x, y, z = read(table, k + 1, sample), read(table, k + 2, sample), read(table, k + 3, sample)
+    return read(table, k, sample), x * x_sign, y * x_sign * z_sign, z * z_sign
+
+
+@inline_kernel
+def _run(model: "StateVector", sample: int, values: Pointer) -> None:
+    state = part(model, sample, model.state)
+    fill(state, 2 * model.size >> lane_bits(sample), 0)
+    if sample == ALL:
+        state[0] = splat(1)
+    else:
+        floats(state)[0] = 1
+    for index in range(model.sweep_count):
+        sweep, copied = model.sweeps[index], index > 0 or sample != ALL  # the first sweep's only tile is in place
+        tile = model.state_tile if copied else state
+        for k in range(sweep.bases_from, sweep.bases_to, 1 << lane_bits(sample)):
+            if copied:
+                gather(model, sweep, k, sample, state, tile)
+            for number in range(sweep.gates_from, sweep.gates_to):
+                gate = model.gates[number]
+                x_sign, z_sign = _signs(model, gate, model.indices[k], sample)
+                w, x, y, z = _quaternion(model, number, sample, x_sign, z_sign)
+                apply_gate(model.pairs, gate, w, x, y, z, tile)
+            if copied:
+                scatter(model, sweep, k, sample, tile, state)
+    measure(model, sample, state, values)
+
+
+@inline_kernel
+def _rewind(model: "StateVector", sample: int, slopes: Pointer) -> None:
+    """Adds to the torque of each gate from the first trainable one on."""
+    whole_state, whole_adjoint = part(model, sample, model.state), part(model, sample, model.adjoint)
+    seed_adjoint(model, sample, slopes, whole_state, whole_adjoint)
+    for index in range(model.sweep_count - 1, -1, -1):
+        sweep, copied = model.sweeps[index], index > 0 or sample != ALL
+        if sweep.gates_to <= model.first_trainable:
+            break
+        state, adjoint = (model.state_tile, model.adjoint_tile) if copied else (whole_state, whole_adjoint)
+        for k in range(sweep.bases_from, sweep.bases_to, 1 << lane_bits(sample)):
+            if copied:
+                gather(model, sweep, k, sample, whole_state, state)
+                gather(model, sweep, k, sample, whole_adjoint, adjoint)
+            for number in range(sweep.gates_to - 1, max(sweep.gates_from, model.first_trainable) - 1, -1):
+                gate = model.gates[number]
+                x_sign, z_sign = _signs(model, gate, model.indices[k], sample)
+                w, x, y, z = _quaternion(model, number, sample, x_sign, z_sign)
+                along_x, along_y, along_z = undo_gate(model.pairs, gate, w, x, y, z, state, adjoint)
+                add(model.torques, 3 * number, sample, along_x * x_sign)
+                add(model.torques, 3 * number + 1, sample, along_y * x_sign * z_sign)
+                add(model.torques, 3 * number + 2, sample, along_z * z_sign)
+            if index:
+                scatter(model, sweep, k, sample, state, whole_state)
+                scatter(model, sweep, k, sample, adjoint, whole_adjoint)
+
+
+@inline_kernel
+def _passes(model: "StateVector", samples: int) -> range:
+    return range(samples) if samples <= model.spread_up_to else range(ALL, ALL + 1)
+
+
+@kernel
+def _forward(model: "StateVector", weights: Pointer, features: Pointer, samples: int, values: Pointer) -> None:
+    evaluate_angles(model.angles, weights, features)
+    compose(model)
+    fill(values, model.outputs, 0)
+    for sample in _passes(model, samples):
+        _run(model, sample, values)
+
+
+@kernel
+def _backward(
+    model: "StateVector", weights: Pointer, features: Pointer, samples: int, slopes: Pointer, gradients: Pointer
+) -> None:
+    for sample in _passes(model, samples):
+        _rewind(model, sample, slopes)
+    resolve_torques(model, weights, features, gradients)
+
+
+def _spread_up_to(program: Program) -> int:
+    """The most samples that run sooner spread, one after another, than side by side."""
+    if program.bits < LANE_BITS:
+        return 0
+    tiles = int((program.sweeps["bases_to"] - program.sweeps["bases_from"]).max())
+    return int(min(tiles, LANES) * _SPREAD_SPEED)
+
+
+def program_for(circuit: VariationalCircuit, batch: int) -> Program:
+    """A small batch of a middling state gets smaller tiles, so that there are enough to spread over the lanes."""
+    program = lower(circuit)
+    if _FEWEST_SPREAD_BITS <= program.bits < TILE_BITS + LANE_BITS and batch <= LANES // 2:
+        return lower(circuit, program.bits - LANE_BITS)
+    return program
+
+
+class StateVector(Struct):
+    """A program with room to run one block. `backward` differentiates the latest `forward`."""
+
+    forward = _forward
+    backward = _backward
+
+    def __init__(self, program: Program, wiring: Wiring) -> None:
+        size = 2**program.bits
+        needed = wiring.needs_slope(program.angles.weight, program.angles.feature)
+        trainable = (
+            k for k, gate in enumerate(program.gates) if needed[gate["rotations_from"] : gate["rotations_to"]].any()
+        )
+        super().__init__(
+            size=size,
+            spread_up_to=_spread_up_to(program),
+            outputs=program.outputs,
+            angles=wiring.angles(program.angles),
+            axes=program.axes,
+            gates=program.gates,
+            gate_count=len(program.gates),
+            first_trainable=next(trainable, len(program.gates)),
+            pairs=program.pairs,
+            sweeps=program.sweeps,
+            sweep_count=len(program.sweeps),
+            indices=program.indices,
+            terms=program.terms,
+            term_count=len(program.terms),
+            signs=sign_table(),
+            quaternions=vectors(4 * len(program.gates)),
+            torques=vectors(3 * len(program.gates)),
+            state=vectors(2 * size),
+            adjoint=vectors(2 * size),
+            state_tile=vectors(2 * 2**TILE_BITS),
+            adjoint_tile=vectors(2 * 2**TILE_BITS),
+        )
+
+    @classmethod
+    def check_fits(cls, qubits: int) -> None:
+        check_size(qubits, MAX_FUSED_QUBITS, cls.bytes_needed(2**qubits), "a state vector")
+
+    @staticmethod
+    def bytes_needed(amplitudes: int) -> int:
+        return 4 * amplitudes * VECTOR_DTYPE.itemsize

@@ -1,0 +1,106 @@
+"""The two ways in which a block's states lie in memory, and how tiles move in and out of each.
+
+Side by side, lane l of every amplitude belongs to sample l. Spread, each sample has an eighth of the room and
+fills all its lanes: amplitude i is lane i % 8 of entry i // 8, and a tile's lanes are eight successive tiles.
+`sample` is the spread sample's number, or ALL for a block side by side.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tfq_vqdqn.quantum.simulator.lanes import (
+    LANE_BITS,
+    LANES,
+    Pointer,
+    Vector,
+    advance,
+    floats,
+    lane_sum,
+    parity,
+    splat,
+    vectors,
+)
+from tfq_vqdqn.quantum.simulator.native import fill, inline_kernel, kernel
+
+if TYPE_CHECKING:
+    from tfq_vqdqn.quantum.simulator.statevector import StateVector
+
+ALL = -1
+
+
+def sign_table() -> np.ndarray:
+    """Entry 2m + p has, in lane l, -1 to the power of p plus the number of bits that l and m share."""
+    signs, lanes = vectors(2 * LANES), np.arange(LANES)
+    signs["lanes"] = [(-1.0) ** (odd + np.bitwise_count(mask & lanes)) for mask in lanes for odd in (0, 1)]
+    return signs
+
+
+@inline_kernel
+def sign(model: "StateVector", lane_mask: int, bits: int) -> Vector:
+    return model.signs[2 * lane_mask + parity(bits)]
+
+
+@inline_kernel
+def lane_bits(sample: int) -> int:
+    """How many bits of an amplitude's index choose its lane."""
+    return 0 if sample == ALL else LANE_BITS
+
+
+@inline_kernel
+def part(model: "StateVector", sample: int, states: Pointer) -> Pointer:
+    return advance(states, max(sample, 0) * 2 * model.size // LANES)
+
+
+@inline_kernel
+def read(source: Pointer, k: int, sample: int) -> Vector:
+    """Entry k of a table whose lanes are samples, for each lane of the state."""
+    return source[k] if sample == ALL else splat(floats(source)[k * LANES + sample])
+
+
+@inline_kernel
+def add(target: Pointer, k: int, sample: int, value: Vector) -> None:
+    """The way back from `read`."""
+    if sample == ALL:
+        target[k] += value
+    else:
+        floats(target)[k * LANES + sample] += lane_sum(value)
+
+
+@inline_kernel
+def _spread_position(index: int) -> int:
+    """Where a real part lies, in floats. The position of a ^ b is the XOR of theirs."""
+    return 2 * index - (index & LANES - 1)
+
+
+@kernel
+def gather(model: "StateVector", sweep: Any, first: int, sample: int, source: Pointer, tile: Pointer) -> None:
+    """`first` is the place in `indices` of the tile's base."""
+    offsets, size = advance(model.indices, sweep.offsets_from), sweep.bases_from - sweep.offsets_from
+    if sample == ALL:
+        for k in range(size):
+            i = 2 * (model.indices[first] ^ offsets[k])
+            tile[2 * k], tile[2 * k + 1] = source[i], source[i + 1]
+        return
+    if first + LANES > sweep.bases_to:
+        fill(tile, 2 * size, 0)
+    for lane in range(min(LANES, sweep.bases_to - first)):
+        base = _spread_position(model.indices[first + lane])
+        for k in range(size):
+            i, j = base ^ _spread_position(offsets[k]), 2 * LANES * k + lane
+            floats(tile)[j], floats(tile)[j + LANES] = floats(source)[i], floats(source)[i + LANES]
+
+
+@kernel
+def scatter(model: "StateVector", sweep: Any, first: int, sample: int, tile: Pointer, target: Pointer) -> None:
+    offsets, size = advance(model.indices, sweep.offsets_from), sweep.bases_from - sweep.offsets_from
+    if sample == ALL:
+        for k in range(size):
+            i = 2 * (model.indices[first] ^ offsets[k])
+            target[i], target[i + 1] = tile[2 * k], tile[2 * k + 1]
+        return
+    for lane in range(min(LANES, sweep.bases_to - first)):
+        base = _spread_position(model.indices[first + lane])
+        for k in range(size):
+            i, j = base ^ _spread_position(offsets[k]), 2 * LANES * k + lane
+            floats(target)[i], floats(target)[i + LANES] = floats(tile)[j], floats(tile)[j + LANES]

@@ -1,0 +1,1 @@
+"""Where algorithms keep experience."""
