@@ -8,14 +8,10 @@ import numpy as np
 
 from tfq_vqdqn.models.backend import tf
 from tfq_vqdqn.quantum.circuits.variational import VariationalCircuit
+from tfq_vqdqn.quantum.devices.parameter_shift import shifted_steps
 
 if TYPE_CHECKING:
     from tfq_vqdqn.quantum.devices.device import Device
-
-
-def shifted_steps(circuit: VariationalCircuit, input_gradients: bool) -> list[int]:
-    """The symbolic steps whose angles need a gradient."""
-    return list(np.flatnonzero(circuit.trained_steps | input_gradients))
 
 
 def device_values(circuit: VariationalCircuit, angles: tf.Tensor, device: "Device", input_gradients: bool) -> tf.Tensor:
@@ -25,8 +21,8 @@ def device_values(circuit: VariationalCircuit, angles: tf.Tensor, device: "Devic
 
     @tf.custom_gradient
     def execute(angles: tf.Tensor) -> Any:
-        def gradient(slopes: tf.Tensor) -> tf.Tensor:
-            return tf.einsum("bko,bo->bk", _from_numpy(jacobian, angles, angles.shape[1], runner.outputs), slopes)
+        def gradient(cotangent: tf.Tensor) -> tf.Tensor:
+            return tf.einsum("bko,bo->bk", _from_numpy(jacobian, angles, angles.shape[1], runner.outputs), cotangent)
 
         return _from_numpy(runner.expectations, angles, runner.outputs), gradient
 

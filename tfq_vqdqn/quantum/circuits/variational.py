@@ -1,7 +1,7 @@
 """The one description of a quantum model, from which every way of running it is derived."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -57,6 +57,7 @@ class VariationalCircuit:
             With none, the features are bits, one a qubit, and the basis encoding goes before the body.
         input_scale: Whether each input symbol is multiplied by a trainable scale.
         qubits: All qubits, if some have no gate and no observable.
+        basis_encoding: False leaves a circuit without `inputs` as it is. It then takes one feature, and ignores it.
 
     Attributes:
         measured: What the circuit itself gives: the observables, unless `output_formulas` makes those from it.
@@ -69,9 +70,10 @@ class VariationalCircuit:
         self,
         body: cirq.AbstractCircuit,
         observables: Sequence[Any],
-        inputs: Sequence[Any] | Mapping[Any, int] = (),
+        inputs: Iterable[Any] | Mapping[Any, int] = (),
         input_scale: bool = False,
         qubits: Sequence[cirq.Qid] = (),
+        basis_encoding: bool = True,
     ) -> None:
         if not isinstance(body, cirq.AbstractCircuit):
             raise ValueError(f"expected a cirq.Circuit, got {body!r:.80}")
@@ -98,7 +100,8 @@ class VariationalCircuit:
         if input_scale and not self.inputs:
             raise ValueError("input_scale needs input symbols: basis encoding has no angles to scale")
         self.symbols = sorted(symbols - set(self.inputs), key=natural_order)
-        self.bits = [] if self.inputs else [f"bit_{index}" for index in range(len(self.qubits))]
+        takes_bits = basis_encoding and not self.inputs
+        self.bits = [f"bit_{index}" for index in range(len(self.qubits))] if takes_bits else []
         if clash := sorted(symbols & set(self.bits)):
             raise ValueError(f"the symbols {clash} are reserved for the basis encoding: rename them")
         pairs = zip(self.qubits, self.bits, strict=False)
@@ -121,7 +124,7 @@ class VariationalCircuit:
 
     @property
     def feature_count(self) -> int:
-        return max(self.inputs.values()) + 1 if self.inputs else len(self.qubits)
+        return max(self.inputs.values()) + 1 if self.inputs else len(self.bits) or 1
 
     @cached_property
     def settings(self) -> list[Setting]:
@@ -158,12 +161,17 @@ class VariationalCircuit:
 
     @cached_property
     def json(self) -> str:
-        fields = ("body", "observables", "inputs", "input_scale", "qubits")
-        return stored.to_json({field: getattr(self, field) for field in fields})
+        fields = {name: getattr(self, name) for name in ("body", "observables", "inputs", "input_scale", "qubits")}
+        if not self.inputs and not self.bits:
+            fields["basis_encoding"] = False
+        return stored.to_json(fields)
 
     @classmethod
     def from_json(cls, text: str) -> "VariationalCircuit":
         return cls(**stored.from_json(text))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.from_json, (self.json,)  # Cirq's Pauli sums cannot be pickled
 
     def __deepcopy__(self, memo: Any) -> "VariationalCircuit":
         return self  # never changed after construction

@@ -130,6 +130,9 @@ class Device:
         """The arguments that make this device again; None for a noise model or backend, which are not data."""
         return self.options.model_dump() if self._from_name else None
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_runners": {}}
+
     def __repr__(self) -> str:
         return f"Device({self.name!r}, shots={self.shots})"
 
