@@ -15,6 +15,7 @@ from tfq_vqdqn.common.seeding import derive_seed
 from tfq_vqdqn.experiments.configs.schema import Config
 from tfq_vqdqn.experiments.runs.building import run_device
 from tfq_vqdqn.experiments.runs.checkpoints import Checkpoint
+from tfq_vqdqn.experiments.runs.parameters import count_parameters
 from tfq_vqdqn.experiments.runs.rate_decay import RateDecay
 from tfq_vqdqn.models.analysis import AnalysisLogger
 from tfq_vqdqn.models.backend import keras
@@ -83,23 +84,21 @@ def train_and_test(
     if evaluation:
         by_episode = {episode - 1: score for _, episode, score in evaluation.records}
         log["greedy_return"] = [by_episode.get(episode, math.nan) for episode in range(agent.episodes)]
-    solved_at = evaluation.solved_at if evaluation else None
+    solved = None if config.target is None else reaches(final.mean_return, config.target)
     evaluation_steps = evaluation.steps_spent if evaluation else 0
     result = {
         "seed": config.seed,
         "engine": agent.engine,
         "path": agent.path,
         "simulator": device and device.simulator,
-        "parameters": agent.count_params(),
-        "critic_parameters": critic.count_params() if (critic := getattr(agent, "critic", None)) else 0,
+        **count_parameters(agent)._asdict(),
         "mean_return": final.mean_return,
         "interval": final.interval,
+        "sampled_return": None,
         "test_episodes": len(final.returns),
         "cut": final.cut,
-        "solved": None if config.target is None else reaches(final.mean_return, config.target),
-        "steps_to_solve": solved_at and solved_at[0],
-        "all_steps_to_solve": evaluation and evaluation.all_steps_to_solve,
-        "episodes_to_solve": solved_at and solved_at[1],
+        "solved": solved,
+        **_cost_of_solving(bool(solved), agent, evaluation),
         **errors,
         "steps": agent.steps,
         "episodes": agent.episodes,
@@ -109,6 +108,19 @@ def train_and_test(
         "devices": on_devices,
     }
     return Outcome(log, result)
+
+
+def _cost_of_solving(solved: bool, agent: Agent, evaluation: GreedyEvaluation | None) -> dict[str, int | None]:
+    """Up to the first evaluation that reached its target. If only the final test did, the whole of training."""
+    keys = "steps_to_solve", "all_steps_to_solve", "episodes_to_solve"
+    if not solved:
+        return dict.fromkeys(keys)
+    if evaluation and evaluation.solved_at:
+        (steps, episodes), all_steps = evaluation.solved_at, evaluation.all_steps_to_solve
+    else:
+        steps, episodes = agent.steps, agent.episodes
+        all_steps = steps + (evaluation.steps_spent if evaluation else 0)
+    return dict(zip(keys, (steps, all_steps, episodes), strict=True))
 
 
 def random_play(agent: Agent, env: gym.Env, config: Config) -> dict[str, Any]:

@@ -1,0 +1,40 @@
+"""How many parameters an agent has, and in which of its parts."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from tfq_vqdqn.models.circuit_layer import circuit_layers
+
+
+class ParameterCounts(NamedTuple):
+    """The counts in result.json.
+
+    Attributes:
+        parameters: All but the critic's. It is the sum of the next two.
+        circuit_parameters: Those in circuit layers.
+        classical_parameters: The rest, such as Dense layers, output scales and a policy's `log_std`.
+        critic_parameters: The critic's, whether it is a circuit or a network.
+        trained_parameters: All that training changes: the critic's count, and frozen ones do not.
+    """
+
+    parameters: int
+    circuit_parameters: int
+    classical_parameters: int
+    critic_parameters: int
+    trained_parameters: int
+
+
+def count_parameters(agent: Any) -> ParameterCounts:
+    network, critic = getattr(agent, "network", None), getattr(agent, "critic", None)
+    circuits = [] if network is None else circuit_layers(network)
+    in_actor = agent.count_params()
+    in_circuits = total_size(weight for layer in circuits for weight in layer.weights)
+    in_critic = 0 if critic is None else critic.count_params()
+    frozen = sum(total_size(model.non_trainable_weights) for model in (network, critic) if model is not None)
+    return ParameterCounts(in_actor, in_circuits, in_actor - in_circuits, in_critic, in_actor + in_critic - frozen)
+
+
+def total_size(weights: Iterable[Any]) -> int:
+    """A weight that is listed twice counts once."""
+    return sum({id(weight): math.prod(weight.shape) for weight in weights}.values())
