@@ -31,7 +31,7 @@ for size, batch in ((3, 11), (9, 1), (9, 8)):
 
     at = float(features[0, 0])
     value_error = abs(simulation.outputs(features)[0, 0] - by_cirq(at))
-    slope = simulation.gradients(features, np.ones((batch, 1)))[1][0, 0]
-    slope_error = abs(slope - (by_cirq(at + 1e-5) - by_cirq(at - 1e-5)) / 2e-5)
-    print(f"{platform.machine()}, {size} qubits, batch {batch}: off by {value_error:.0e}, slope by {slope_error:.0e}")
-    assert max(value_error, slope_error) < 1e-4
+    gradient = simulation.gradients(features, np.ones((batch, 1)))[1][0, 0]
+    gradient_error = abs(gradient - (by_cirq(at + 1e-5) - by_cirq(at - 1e-5)) / 2e-5)
+    print(f"{platform.machine()}, {size} qubits, batch {batch}: errors {value_error:.0e}, {gradient_error:.0e}")
+    assert max(value_error, gradient_error) < 1e-4

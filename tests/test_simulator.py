@@ -176,14 +176,14 @@ def test_large_angles_stay_accurate(lake):
     np.testing.assert_allclose(fused_q(model, [15])[0], expected, atol=1e-5)
 
 
-@pytest.mark.parametrize(("trials", "chance"), [(1, 0.3), (12, 0.02), (12, 0.97), (1024, 0.4)])
-def test_kernel_binomial_has_the_right_distribution(trials, chance):
+@pytest.mark.parametrize(("trials", "probability"), [(1, 0.3), (12, 0.02), (12, 0.97), (1024, 0.4)])
+def test_kernel_binomial_has_the_right_distribution(trials, probability):
     state = np.array([7], np.uint64)
-    draws = np.array([_draw(state, trials, chance) for _ in range(20000)])
+    draws = np.array([_draw(state, trials, probability) for _ in range(20000)])
     observed = np.cumsum(np.bincount(draws, minlength=trials + 1)) / len(draws)
-    assert np.abs(observed - stats.binom.cdf(np.arange(trials + 1), trials, chance)).max() < 0.012
+    assert np.abs(observed - stats.binom.cdf(np.arange(trials + 1), trials, probability)).max() < 0.012
 
 
 @numba.njit
-def _draw(state, trials, chance):
-    return binomial(state, trials, chance)
+def _draw(state, trials, probability):
+    return binomial(state, trials, probability)

@@ -18,7 +18,13 @@ from tfq_vqdqn.rl.buffers.replay import ReplayBuffer
 
 
 class Worker(Struct):
-    """One thread's network, with the target's weights and the shape of the loss."""
+    """One thread's network, with the target network's weights and the settings of the loss.
+
+    Args:
+        double: Whether the online network chooses the next action, as in double DQN.
+        gap: The share of the action gap, max Q - Q(action), that is taken off the TD target (advantage learning).
+        huber_delta: Where the Huber loss turns linear, or 0 for the squared error.
+    """
 
     def __init__(self, network: Network, target: np.ndarray, double: bool, gap: float, huber_delta: float) -> None:
         super().__init__(
@@ -28,13 +34,13 @@ class Worker(Struct):
             gap=gap,
             huber_delta=huber_delta,
             loss_factor=1.0,
-            goals=vectors(1),
+            td_targets=vectors(1),
             target_q=vectors(network.outputs),
         )
 
 
 @inline_kernel
-def _best(q: Pointer, lane: int, blocked: Pointer, actions: int) -> int:
+def _best_action(q: Pointer, lane: int, blocked: Pointer, actions: int) -> int:
     best, top = 0, np.float32(-np.inf)
     for action in range(actions):
         value = np.float32(-np.inf) if blocked[action] else floats(q)[action * LANES + lane]
@@ -56,27 +62,27 @@ def _block_gradient(worker: Worker, memory: ReplayBuffer, rows: Pointer, count: 
         forward(network, network.weights, count)
     for lane in range(count):
         row = rows[lane]
-        best = _best(q, lane, advance(memory.blocked, row * network.outputs), network.outputs)
+        best = _best_action(q, lane, advance(memory.blocked, row * network.outputs), network.outputs)
         value = floats(worker.target_q)[best * LANES + lane]
-        floats(worker.goals)[lane] = memory.rewards[row] + memory.discounts[row] * value
-    for lane in range(LANES):  # a spare lane repeats a sample: on what it held, a formula might not be finite
+        floats(worker.td_targets)[lane] = memory.rewards[row] + memory.discounts[row] * value
+    for lane in range(LANES):  # spare lanes repeat a sample, since a leftover value could give a NaN gradient
         load_input(network, lane, memory.states, rows[min(lane, count - 1)] * network.width)
     forward(network, network.weights, count)
 
-    slopes, loss = cleared_cotangents(network), 0.0
+    cotangents, loss = cleared_cotangents(network), 0.0
     for lane in range(count):
         at = memory.actions[rows[lane]] * LANES + lane
-        error = floats(q)[at] - floats(worker.goals)[lane]
+        error = floats(q)[at] - floats(worker.td_targets)[lane]
         if worker.gap:
-            best = _best(q, lane, advance(memory.own_blocked, rows[lane] * network.outputs), network.outputs)
+            best = _best_action(q, lane, advance(memory.own_blocked, rows[lane] * network.outputs), network.outputs)
             error += np.float32(worker.gap) * (floats(q)[best * LANES + lane] - floats(q)[at])
         if worker.huber_delta:
-            slope = min(max(error, -worker.huber_delta), worker.huber_delta)
-            loss += slope * (error - slope / 2)
+            cotangent = min(max(error, -worker.huber_delta), worker.huber_delta)
+            loss += cotangent * (error - cotangent / 2)
         else:
-            slope = 2 * error
+            cotangent = 2 * error
             loss += error * error
-        floats(slopes)[at] = slope * worker.loss_factor
+        floats(cotangents)[at] = cotangent * worker.loss_factor
     backward(network, count)
     return loss * worker.loss_factor
 
@@ -92,6 +98,7 @@ def _batch_gradient(worker: Worker, memory: ReplayBuffer, start: int, stop: int)
 
 @entry_kernel
 def update(worker: Worker, memory: ReplayBuffer, optimizer: FlatOptimizer) -> float:
+    """Takes one optimizer step on the memory's current batch, and returns the loss as `guarded_step` does."""
     return guarded_step(worker.network, optimizer, _batch_gradient(worker, memory, 0, memory.batch_size))
 
 

@@ -1,23 +1,32 @@
 """Restates a Keras model as stages for the kernels, where they compute exactly what Keras would."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+import warnings
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from tfq_vqdqn.models.backend import keras, tf
-from tfq_vqdqn.models.circuit_layer import CircuitLayer
+from tfq_vqdqn.models.circuit_layer import CircuitLayer, Executor
 from tfq_vqdqn.models.heads import ScaleAndBias, SharedScale
 from tfq_vqdqn.models.hybrid import Hybrid
-from tfq_vqdqn.models.keras_internals import all_layers, has_own_losses, layers_in_a_chain
+from tfq_vqdqn.models.keras_internals import all_layers, has_own_losses
 from tfq_vqdqn.models.mlp import MLP
-from tfq_vqdqn.models.model_inputs import declared_shape
 from tfq_vqdqn.models.on_kernels import circuit_stage
 from tfq_vqdqn.models.qnetwork import QNetwork
-from tfq_vqdqn.quantum.simulator.dense import ACTIVATIONS
-from tfq_vqdqn.quantum.simulator.stages import Dense, ScaleAndShift, SharedFactor, Stage
+from tfq_vqdqn.models.translation import Translation, UnsupportedError
+from tfq_vqdqn.quantum.simulator.limits import MAX_BYTES
+from tfq_vqdqn.quantum.simulator.simulation import Simulation
+from tfq_vqdqn.quantum.simulator.stages import Circuit, Elementwise, Select, Stage
+from tfq_vqdqn.quantum.simulator.statevector import StateVector
 
 if TYPE_CHECKING:
     from tfq_vqdqn.quantum.devices.device import Device
+
+_BUILT_IN = (QNetwork, MLP, Hybrid)
+_PLAIN_LAYERS = (keras.layers.Dense, CircuitLayer, ScaleAndBias, SharedScale)
+_PLAIN_ACTIVATIONS = ("relu", "tanh", "sigmoid")
+# Far above float32's rounding, and far below the effect of a missing or misplaced layer.
+_TOLERANCE = 1e-3
 
 
 class Staged(NamedTuple):
@@ -32,25 +41,30 @@ class Staged(NamedTuple):
         return 1 + sum(variable.shape.num_elements() for variable in self.variables)
 
 
-def chain_of(model: Any) -> list[keras.layers.Layer] | None:
-    """The layers of a model that is one chain of Dense layers and at most one circuit; else None."""
-    if type(model) in (QNetwork, MLP, Hybrid):
-        layers = model.chain
-    elif (layers := layers_in_a_chain(model)) is None or (
-        (shape := declared_shape(model)) and (len(shape) != 2 or model.inputs[0].dtype != tf.float32)
-    ):
+class NotAChain:
+    """What `chain_of` gives for a model that the kernels can run, but that is more than a plain chain."""
+
+    def index(self, layer: keras.layers.Layer) -> NoReturn:
+        """No layer has a place that divides the others into those before it and those after it."""
+        raise ValueError("an export holds one circuit, with Dense layers (linear, relu, tanh, sigmoid) around it")
+
+
+def chain_of(model: Any) -> list[keras.layers.Layer] | NotAChain | None:
+    """None if the model cannot be staged. For a plain chain, its layers in the order of their calls.
+
+    A plain chain has at most one circuit, and otherwise heads and Dense layers that are linear, relu, tanh or sigmoid.
+    """
+    translation = _checked_translation(model, _flat_variables(model)) if isinstance(model, keras.Model) else None
+    if translation is None:
         return None
-    plain = all(_is_plain(layer) for layer in layers)
-    return layers if plain and sum(isinstance(layer, CircuitLayer) for layer in layers) <= 1 else None
-
-
-def _is_plain(layer: keras.layers.Layer) -> bool:
-    if type(layer) is keras.layers.Dense and layer.activation not in map(keras.activations.get, ACTIVATIONS):
-        return False
-    return (
-        type(layer) in (keras.layers.Dense, CircuitLayer, ScaleAndBias, SharedScale)
-        and layer.compute_dtype == "float32"
+    functions = {stage.function for stage in translation.stages if isinstance(stage, Elementwise)}
+    is_plain = (
+        all(type(layer) in _PLAIN_LAYERS for layer in translation.calls)
+        and functions.issubset(_PLAIN_ACTIVATIONS)
+        and not any(isinstance(stage, Select) for stage in translation.stages)
+        and len(_circuit_calls(translation)) <= 1
     )
+    return translation.calls if is_plain else NotAChain()
 
 
 def has_penalties(model: keras.Model) -> bool:
@@ -59,26 +73,108 @@ def has_penalties(model: keras.Model) -> bool:
 
 
 def staged(model: keras.Model, device: "Device | None", whole: keras.Model) -> Staged | None:
-    """The flat weights are those of `whole`, which is the model or holds it."""
-    if (layers := chain_of(model)) is None:
+    """The model's stages, or None if it must be left to TensorFlow.
+
+    Args:
+        device: The device for all circuits. Without one, each has its layer's.
+        whole: The model itself or one that holds it, whose variables make up the flat weights.
+
+    Raises:
+        ValueError: If a circuit is past the kernels' limits.
+    """
+    variables = _flat_variables(whole)
+    translation = _checked_translation(model, variables)
+    if translation is None:
         return None
-    trainable = {id(variable): variable for variable in whole.trainable_variables}
-    variables = list(
-        (trainable | {id(weight): weight for weight in whole.weights if weight.dtype == tf.float32}).values()
+    devices = [device or layer.device for layer in _circuit_calls(translation)]
+    # All circuits share one stream of shots, so a device that takes shots stands for them.
+    sampling = [one for one in devices if one and one.shots]
+    return Staged(_on_devices(translation.stages, devices), variables, next(iter(sampling or devices), None))
+
+
+def _flat_variables(model: keras.Model) -> list[tf.Variable]:
+    if not model.built:
+        return []
+    frozen = [variable for variable in model.weights if variable.dtype == tf.float32]
+    return list({id(variable): variable for variable in [*model.trainable_variables, *frozen]}.values())
+
+
+def _circuit_calls(translation: Translation) -> list[CircuitLayer]:
+    return [layer for layer in translation.calls if isinstance(layer, CircuitLayer)]
+
+
+def _on_devices(stages: list[Stage], devices: list["Device | None"]) -> list[Stage]:
+    """The stages with each circuit on its device, in order."""
+    remaining = iter(devices)
+    return [
+        circuit_stage(stage.circuit, stage.weights, next(remaining))
+        if isinstance(stage, Circuit) and stage.circuit
+        else stage
+        for stage in stages
+    ]
+
+
+def _checked_translation(model: keras.Model, variables: list[tf.Variable]) -> Translation | None:
+    try:
+        translation = _translate(model, variables)
+    except UnsupportedError:
+        return None
+    if type(model) in _BUILT_IN or _agrees_with_keras(model, translation, variables):
+        return translation
+    warnings.warn(
+        f"the model {model.name!r} does not compute what its layers imply, so it is left to TensorFlow",
+        stacklevel=2,
     )
-    starts = np.cumsum([1, *(variable.shape.num_elements() for variable in variables)]).tolist()
-    at = {id(None): 0} | {id(variable): start for variable, start in zip(variables, starts, strict=False)}
-    stages: list[Stage] = []
-    noise = None
-    for layer in layers:
-        if isinstance(layer, CircuitLayer):
-            own = [weight for weight in (layer.angles, layer.input_scales) if weight is not None]
-            places = np.concatenate([[0], *(at[id(weight)] + np.arange(weight.shape[0]) for weight in own)])
-            stages.append(circuit_stage(layer.variational, places, noise := device or layer.device))
-        elif isinstance(layer, ScaleAndBias):
-            stages.append(ScaleAndShift(at[id(layer.scale)], at[id(layer.bias)]))
-        elif isinstance(layer, SharedScale):
-            stages.append(SharedFactor(layer.actions, at[id(layer.scale)], at[id(layer.bias)]))
-        else:
-            stages.append(Dense(layer.units, layer.activation.__name__, at[id(layer.kernel)], at[id(layer.bias)]))
-    return Staged(stages, variables, noise)
+    return None
+
+
+def _translate(model: keras.Model, variables: list[tf.Variable]) -> Translation:
+    ends = np.cumsum([1, *(variable.shape.num_elements() for variable in variables)]).tolist()
+    starts = dict(zip(map(id, variables), ends[:-1], strict=True))
+    if type(model) in _BUILT_IN:
+        width, layers = model.encoding.width, model.chain
+    else:
+        width, layers = _input_width(model), [model]
+    translation = Translation(width, starts)
+    translation.select(translation.chain(layers, translation.inputs))
+    circuits = _circuit_calls(translation)
+    if len({layer.device is None for layer in circuits}) > 1:
+        raise UnsupportedError  # a network has either state vectors or density matrices
+    # The kernels keep every circuit's state for the backward pass, while TensorFlow runs one circuit at a time.
+    if (
+        len(circuits) > 1
+        and sum(StateVector.bytes_needed(2 ** len(c.variational.qubits)) for c in circuits) > MAX_BYTES
+    ):
+        raise UnsupportedError
+    return translation
+
+
+def _input_width(model: keras.Model) -> int:
+    """For a model whose one input is float32 and of shape (batch, width)."""
+    inputs = getattr(model, "inputs", None) or []
+    if len(inputs) != 1 or inputs[0].dtype != tf.float32 or inputs[0].shape.rank != 2 or not inputs[0].shape[1]:
+        raise UnsupportedError
+    return int(inputs[0].shape[1])
+
+
+def _agrees_with_keras(model: keras.Model, translation: Translation, variables: list[tf.Variable]) -> bool:
+    """Whether the stages give the model's own outputs on a few random inputs. It uses a generator of its own."""
+    layers = _circuit_calls(translation)
+    # A layer's own noise cannot be switched off, but its shots can.
+    device = layers[0].device.replace(shots=None) if layers and layers[0].device else None
+    width = len(translation.inputs.numbers)
+    weights = np.concatenate([[1], *(variable.numpy().ravel() for variable in variables)], dtype=np.float32)
+    try:
+        simulation = Simulation(_on_devices(translation.stages, [device] * len(layers)), width, weights)
+    except ValueError:  # a circuit is too large to run here: `staged` says so, and an export does not need to run it
+        return True
+    features = np.random.default_rng(0).uniform(-1, 1, (4, width)).astype(np.float32)
+    features[:2] = np.abs(features[:2])  # for formulas, such as roots, that take nothing negative
+    with Executor("fused", device).in_use():
+        expected = np.asarray(tf.nest.flatten(model(tf.constant(features), training=False))[0])
+    found = simulation.outputs(features)
+    if found.shape != expected.shape:
+        return False
+    finite = np.isfinite(expected)
+    scale = np.abs(expected[finite]).max(initial=0.1)
+    return bool(np.allclose(found[finite], expected[finite], rtol=0, atol=_TOLERANCE * scale))

@@ -50,13 +50,13 @@ def _clip(optimizer: "FlatOptimizer", gradient: Pointer) -> None:
 
 
 @kernel
-def _flushed(value: Any) -> Any:
+def _flush_to_zero(value: Any) -> Any:
     return np.float32(0) if abs(value) < _TINY else value
 
 
 @kernel
 def apply_gradient(optimizer: "FlatOptimizer", weights: Pointer, gradient: Pointer) -> None:
-    """Each rule turns `gradient` into the step to take, in place."""
+    """Updates the weights and the slots. `gradient` is overwritten with the step that the rule makes of it."""
     _clip(optimizer, gradient)
     optimizer.iterations[0] += 1
     f32 = np.float32
@@ -64,7 +64,7 @@ def apply_gradient(optimizer: "FlatOptimizer", weights: Pointer, gradient: Point
     momenta, velocities, extras = optimizer.momenta, optimizer.velocities, optimizer.extras
     if optimizer.rule == _SGD:
         for k in range(optimizer.size):
-            momenta[k] = _flushed(momentum * momenta[k] - rate * gradient[k])
+            momenta[k] = _flush_to_zero(momentum * momenta[k] - rate * gradient[k])
             gradient[k] = rate * gradient[k] - momentum * momenta[k] if optimizer.nesterov else -momenta[k]
     elif optimizer.rule == _ADAM:
         correction = math.sqrt(1 - optimizer.beta_2 ** float(optimizer.iterations[0]))
@@ -72,8 +72,10 @@ def apply_gradient(optimizer: "FlatOptimizer", weights: Pointer, gradient: Point
         epsilon = f32(epsilon * correction) if optimizer.adaptive_epsilon else epsilon
         first, second = f32(1 - optimizer.beta_1), f32(1 - optimizer.beta_2)
         for k in range(optimizer.size):
-            momenta[k] = _flushed(momenta[k] + (gradient[k] - momenta[k]) * first)
-            velocity = velocities[k] = _flushed(velocities[k] + (gradient[k] * gradient[k] - velocities[k]) * second)
+            momenta[k] = _flush_to_zero(momenta[k] + (gradient[k] - momenta[k]) * first)
+            velocity = velocities[k] = _flush_to_zero(
+                velocities[k] + (gradient[k] * gradient[k] - velocities[k]) * second
+            )
             if optimizer.amsgrad:
                 velocity = extras[k] = max(extras[k], velocity)
             gradient[k] = momenta[k] * alpha / (np.sqrt(velocity) + epsilon)
@@ -81,20 +83,20 @@ def apply_gradient(optimizer: "FlatOptimizer", weights: Pointer, gradient: Point
         kept, added = f32(optimizer.rho), f32(1 - optimizer.rho)
         inside, outside = (epsilon, f32(0)) if optimizer.rule == _RMSPROP else (f32(0), epsilon)
         for k in range(optimizer.size):
-            velocity = velocities[k] = _flushed(kept * velocities[k] + added * gradient[k] * gradient[k])
+            velocity = velocities[k] = _flush_to_zero(kept * velocities[k] + added * gradient[k] * gradient[k])
             if optimizer.centered:
-                extras[k] = _flushed(kept * extras[k] + added * gradient[k])
+                extras[k] = _flush_to_zero(kept * extras[k] + added * gradient[k])
                 velocity -= extras[k] * extras[k]
             gradient[k] = rate * gradient[k] / (np.sqrt(velocity + inside) + outside)
             if momentum > 0:
-                gradient[k] = momenta[k] = _flushed(momentum * momenta[k] + gradient[k])
+                gradient[k] = momenta[k] = _flush_to_zero(momentum * momenta[k] + gradient[k])
     for k in range(optimizer.size):
         weights[k] -= optimizer.factors[k] * (gradient[k] + rate * optimizer.decays[k] * weights[k])
 
 
 @kernel
 def guarded_step(network: Network, optimizer: "FlatOptimizer", loss: float) -> float:
-    """Applies the network's `gradient` and returns the loss; or NaN, and changes nothing, if either is not finite."""
+    """Applies the network's `gradient` and returns the loss. If either is not finite, it only returns NaN."""
     gradient = advance(network.gradient, 1)
     if not math.isfinite(np.float32(loss + squared_norm(gradient, optimizer.size))):
         return math.nan
@@ -104,6 +106,7 @@ def guarded_step(network: Network, optimizer: "FlatOptimizer", loss: float) -> f
 
 @entry_kernel
 def step(network: Network, optimizer: "FlatOptimizer", loss: float) -> float:
+    """`guarded_step`, for calls from Python."""
     return guarded_step(network, optimizer, loss)
 
 
@@ -116,7 +119,10 @@ def runs_flat(optimizer: keras.optimizers.Optimizer) -> bool:
 
 
 class FlatOptimizer(Struct):
-    """A Keras optimizer's settings and slots, for the variables laid end to end."""
+    """A Keras optimizer's settings and slots, for the variables laid end to end.
+
+    `factors` multiplies each variable's learning rate. `extras` is the third slot of AMSGrad and centred RMSprop.
+    """
 
     def __init__(
         self, optimizer: keras.optimizers.Optimizer, variables: list[tf.Variable], factors: list[float]

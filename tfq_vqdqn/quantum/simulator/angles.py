@@ -13,7 +13,7 @@ from tfq_vqdqn.quantum.simulator.native import Struct, inline_kernel, kernel
 class Angles(Struct):
     """An `AngleTable`, with the cosine and sine of each half angle for the current block.
 
-    The slope of feature k is added to entry `cotangents_at` + k of the features; with a `cotangents_at` of 0, nowhere.
+    Feature k's cotangent lies `cotangents_at` entries after it. With a `cotangents_at` of 0, features get none.
     """
 
     def __init__(self, table: AngleTable, cotangents_at: int) -> None:
@@ -31,7 +31,7 @@ class Angles(Struct):
 
 @kernel
 def evaluate_angles(angles: Angles, weights: Pointer, features: Pointer) -> None:
-    """Both results may have the wrong sign together, which is only a global phase."""
+    """A cosine and its sine may both have the wrong sign, which changes only the state's global phase."""
     for k in range(angles.count):
         scale = angles.half_factor[k] * weights[angles.weight[k]]
         half = features[angles.feature[k]] * scale + angles.half_offset[k]
@@ -46,9 +46,10 @@ def full_turn(angles: Angles, k: int) -> tuple[Vector, Vector]:
 
 @inline_kernel
 def add_gradient(
-    angles: Angles, k: int, slope: Vector, weights: Pointer, features: Pointer, gradients: Pointer
+    angles: Angles, k: int, gradient: Vector, weights: Pointer, features: Pointer, gradients: Pointer
 ) -> None:
-    scaled = slope * (angles.half_factor[k] + angles.half_factor[k])
+    """Adds the gradient for angle k to those of its weight and its feature."""
+    scaled = gradient * (angles.half_factor[k] + angles.half_factor[k])
     gradients[angles.weight[k]] += scaled * features[angles.feature[k]]
     if angles.cotangents_at and angles.feature[k]:
         features[angles.cotangents_at + angles.feature[k]] += scaled * weights[angles.weight[k]]
@@ -57,20 +58,18 @@ def add_gradient(
 class Wiring(NamedTuple):
     """Where a circuit's weights and features, numbered as in `AngleTable`, lie among those of a whole network.
 
-    `sloped` says which features need a slope.
+    `differentiated` says which features need a cotangent.
     """
 
     weights: np.ndarray
     features: np.ndarray
-    sloped: np.ndarray
+    differentiated: np.ndarray
     cotangents_at: int
 
     def angles(self, table: AngleTable) -> Angles:
-        placed = table._replace(weight=self.weights[table.weight.astype(int)])
-        return Angles(
-            placed._replace(feature=self.features[table.feature.astype(int)]),
-            self.cotangents_at * bool(self.sloped.any()),
-        )
+        weights, features = self.weights[table.weight.astype(int)], self.features[table.feature.astype(int)]
+        cotangents_at = self.cotangents_at if self.differentiated.any() else 0
+        return Angles(table._replace(weight=weights, feature=features), cotangents_at)
 
-    def needs_slope(self, weight: Any, feature: Any) -> Any:
-        return (weight > 0) | self.sloped[feature]
+    def needs_gradient(self, weight: Any, feature: Any) -> Any:
+        return (weight > 0) | self.differentiated[feature]

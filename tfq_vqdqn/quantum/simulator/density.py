@@ -57,6 +57,7 @@ _SETTING = record("first", "last", "outcomes", "offsets_at", "matrix_at", "value
 
 @inline_kernel
 def _next_base(base: int, mask: int) -> int:
+    """The next larger index that has no bit of `mask`."""
     return ((base | mask) + 1) & ~mask
 
 
@@ -91,27 +92,27 @@ def _rotate(model: "DensityMatrix", operation: Any) -> None:
 def _unrotate(model: "DensityMatrix", operation: Any, weights: Pointer, features: Pointer, gradients: Pointer) -> None:
     c, s = full_turn(model.angles, operation.angle)
     state, offsets, base, at = model.state, advance(model.offsets, operation.offsets_at), 0, operation.tape_at
-    slope = splat(0)
+    gradient = splat(0)
     while base < model.size:
         i, j = base + offsets[0], base + offsets[1]
         if operation.tape_at >= 0:
-            slope += state[j] * model.tape[at] - state[i] * model.tape[at + 1]
+            gradient += state[j] * model.tape[at] - state[i] * model.tape[at + 1]
         state[i], state[j] = c * state[i] + s * state[j], c * state[j] - s * state[i]
         base, at = _next_base(base, operation.mask), at + 2
-    add_gradient(model.angles, operation.angle, slope, weights, features, gradients)
+    add_gradient(model.angles, operation.angle, gradient, weights, features, gradients)
 
 
 @kernel
 def _sample(model: "DensityMatrix", outcomes: int) -> None:
     """Replaces each lane's probabilities by the frequencies of a multinomial draw."""
-    chances = floats(model.scratch)
+    probabilities = floats(model.scratch)
     for lane in range(LANES):
         shots, mass = model.shots, 1.0
         for outcome in range(outcomes):
-            chance = chances[outcome * LANES + lane]
-            count = shots if outcome == outcomes - 1 else binomial(model.random, shots, chance / max(mass, 1e-30))
-            chances[outcome * LANES + lane] = count / model.shots
-            shots, mass = shots - count, mass - chance
+            probability = probabilities[outcome * LANES + lane]
+            count = shots if outcome == outcomes - 1 else binomial(model.random, shots, probability / max(mass, 1e-30))
+            probabilities[outcome * LANES + lane] = count / model.shots
+            shots, mass = shots - count, mass - probability
 
 
 @kernel
@@ -143,18 +144,18 @@ def _forward(model: "DensityMatrix", weights: Pointer, features: Pointer, sample
 
 @kernel
 def _backward(
-    model: "DensityMatrix", weights: Pointer, features: Pointer, samples: int, slopes: Pointer, gradients: Pointer
+    model: "DensityMatrix", weights: Pointer, features: Pointer, samples: int, cotangents: Pointer, gradients: Pointer
 ) -> None:
     for number in range(model.setting_count):
         setting = model.settings[number]
         count, diagonal = setting.outcomes, advance(model.offsets, setting.offsets_at)
         fill(model.state, model.size, 0)
         for outcome in range(count):
-            slope = splat(0)
+            cotangent = splat(0)
             for output in range(model.outputs):
-                slope += slopes[output] * model.matrices[setting.values_at + output * count + outcome]
+                cotangent += cotangents[output] * model.matrices[setting.values_at + output * count + outcome]
             for k in range(count):
-                model.state[diagonal[k]] += slope * model.matrices[setting.matrix_at + outcome * count + k]
+                model.state[diagonal[k]] += cotangent * model.matrices[setting.matrix_at + outcome * count + k]
         for index in range(setting.last - 1, setting.first - 1, -1):
             operation = model.operations[index]
             if operation.angle < 0:
@@ -164,12 +165,15 @@ def _backward(
 
 
 class DensityMatrix(Struct):
-    """Noisy circuits whose values add up. With `shots`, values are sampled and gradients stay exact."""
+    """One circuit's measurement settings, whose values add up.
+
+    With `shots`, values are sampled and gradients stay exact. `random` is the state of the generator that draws them.
+    """
 
     forward = _forward
     backward = _backward
 
-    def __init__(self, circuits: Sequence[NoisyCircuit], shots: int | None, wiring: Wiring) -> None:
+    def __init__(self, circuits: Sequence[NoisyCircuit], shots: int | None, random: np.ndarray, wiring: Wiring) -> None:
         qubits = max(circuit.qubits for circuit in circuits)
         size = 4**qubits
         offsets: list[int] = []
@@ -196,11 +200,11 @@ class DensityMatrix(Struct):
                     entries.extend(both[kept])
                 else:
                     plane = np.multiply({"x": (2, 3), "y": (3, 1), "z": (1, 2)}[step.axis], 4**step.qubit)
-                    trainable = bool(wiring.needs_slope(*step.angle[2:]))
+                    trainable = bool(wiring.needs_gradient(*step.angle[2:]))
                     at = tape if trainable else -1
                     operations.append((3 * 4**step.qubit, 2, store(offsets, plane), 0, len(angles), at))
                     angles.append(step.angle)
-                    tape += trainable * size // 2
+                    tape += size // 2 if trainable else 0
             count = len(circuit.confusion)
             to_outcomes = circuit.confusion @ hadamard(count) / count
             places = store(offsets, _offsets(circuit.measured, (0, 3))), store(matrices, to_outcomes)
@@ -210,7 +214,7 @@ class DensityMatrix(Struct):
             size=size,
             outputs=len(circuits[0].values),
             shots=shots or 0,
-            random=np.zeros(1, np.uint64),
+            random=random,
             angles=wiring.angles(AngleTable(*np.reshape(angles, (-1, 4)).T)),
             operations=np.array(operations, _OPERATION),
             settings=np.array(settings, _SETTING),

@@ -111,7 +111,7 @@ def fuse(steps: Sequence[Step], terms: Sequence[Term], qubits: int) -> tuple[lis
 
 
 def _prune(gates: list[FusedGate], readouts: list[Pauli], qubits: int) -> list[FusedGate]:
-    """Drops rotations outside the light cone: those that commute with the readouts and all that stays."""
+    """Drops rotations outside the light cone: those that commute with the readouts and every later rotation kept."""
     span = Span()
     later = [pauli for pauli in readouts if span.add(pauli.x << qubits | pauli.z)]
     for gate in reversed(gates):

@@ -1,6 +1,9 @@
 """Fused gates on a tile of amplitudes, forwards and backwards.
 
 An amplitude is two vectors, real then imaginary. A fused gate is a unit quaternion, w - i(xX + yY + zZ).
+
+A gate's *torque* is the gradient of the loss for three imagined rotations just after it, about its qubit's X, Y and
+Z axes. One pass over the state gives it, and the gradients of all the gate's own rotations follow from it.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -32,7 +35,7 @@ def compose(model: "StateVector") -> None:
 
 
 @inline_kernel
-def _turn(tile: Pointer, i: int, j: int, w: Vector, x: Vector, y: Vector, z: Vector) -> None:
+def _rotate_pair(tile: Pointer, i: int, j: int, w: Vector, x: Vector, y: Vector, z: Vector) -> None:
     re0, im0, re1, im1 = tile[i], tile[i + 1], tile[j], tile[j + 1]
     tile[i] = w * re0 + z * im0 - y * re1 + x * im1
     tile[i + 1] = w * im0 - z * re0 - y * im1 - x * re1
@@ -44,16 +47,16 @@ def _turn(tile: Pointer, i: int, j: int, w: Vector, x: Vector, y: Vector, z: Vec
 def apply_gate(pairs: Pointer, gate: Any, w: Vector, x: Vector, y: Vector, z: Vector, tile: Pointer) -> None:
     flip = gate.flip
     for k in range(gate.pairs_from, gate.negative_from):
-        _turn(tile, pairs[k], pairs[k] ^ flip, w, x, y, z)
+        _rotate_pair(tile, pairs[k], pairs[k] ^ flip, w, x, y, z)
     for k in range(gate.negative_from, gate.pairs_to):
-        _turn(tile, pairs[k], pairs[k] ^ flip, w, x * -1, y * -1, z)
+        _rotate_pair(tile, pairs[k], pairs[k] ^ flip, w, x * -1, y * -1, z)
 
 
 @inline_kernel
 def undo_gate(
     pairs: Pointer, gate: Any, w: Vector, x: Vector, y: Vector, z: Vector, state: Pointer, adjoint: Pointer
 ) -> tuple[Vector, Vector, Vector]:
-    """Takes both back past the gate, and returns its torque: Im <adjoint|P|state> for P = X, Y, Z."""
+    """Undoes the gate on the state and the adjoint, and returns its torque: Im <adjoint|P|state> for P = X, Y, Z."""
     flip, start, stop = gate.flip, gate.pairs_from, gate.negative_from
     along_x = along_y = along_z = splat(0)
     for _ in range(2):
@@ -68,8 +71,8 @@ def undo_gate(
         # Negating w inverts the gate but for a sign, which the state and the adjoint share.
         for k in range(start, stop):
             i = pairs[k]
-            _turn(state, i, i ^ flip, w * -1, x, y, z)
-            _turn(adjoint, i, i ^ flip, w * -1, x, y, z)
+            _rotate_pair(state, i, i ^ flip, w * -1, x, y, z)
+            _rotate_pair(adjoint, i, i ^ flip, w * -1, x, y, z)
         # X and Y are negative on the second run of pairs.
         start, stop, x, y, along_x, along_y = stop, gate.pairs_to, x * -1, y * -1, along_x * -1, along_y * -1
     return along_x, along_y, along_z
@@ -85,9 +88,9 @@ def resolve_torques(model: "StateVector", weights: Pointer, features: Pointer, g
         for k in range(gate.rotations_to - 1, gate.rotations_from - 1, -1):
             c, s = full_turn(model.angles, k)
             if model.axes[k] == 0:
-                slope, y, z = x, c * y + s * z, c * z - s * y
+                gradient, y, z = x, c * y + s * z, c * z - s * y
             elif model.axes[k] == 1:
-                slope, z, x = y, c * z + s * x, c * x - s * z
+                gradient, z, x = y, c * z + s * x, c * x - s * z
             else:
-                slope, x, y = z, c * x + s * y, c * y - s * x
-            add_gradient(model.angles, k, slope, weights, features, gradients)
+                gradient, x, y = z, c * x + s * y, c * y - s * x
+            add_gradient(model.angles, k, gradient, weights, features, gradients)

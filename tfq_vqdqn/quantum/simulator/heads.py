@@ -17,20 +17,20 @@ def scale_forward(stage: Any, weights: Pointer, values: Pointer) -> None:
 
 
 @inline_kernel
-def scale_backward(stage: Any, weights: Pointer, values: Pointer, slopes: Pointer, gradients: Pointer) -> None:
+def scale_backward(stage: Any, weights: Pointer, values: Pointer, cotangents: Pointer, gradients: Pointer) -> None:
     for k in range(stage.units):
-        slope = slopes[stage.target + k]
+        cotangent = cotangents[stage.target + k]
         if stage.bias_at:
-            gradients[stage.bias_at + k] += slope
+            gradients[stage.bias_at + k] += cotangent
         if stage.kernel_at:
-            gradients[stage.kernel_at + k] += slope * values[stage.source + k]
-            slope *= weights[stage.kernel_at + k]
-        slopes[stage.source + k] = slope
+            gradients[stage.kernel_at + k] += cotangent * values[stage.source + k]
+            cotangent *= weights[stage.kernel_at + k]
+        cotangents[stage.source + k] += cotangent
 
 
 @inline_kernel
 def _factors(stage: Any, weights: Pointer) -> tuple[float, float]:
-    """Of the shared term and of each action's own. The dueling form has one more input than outputs."""
+    """The factors of the shared term and of each action's term. The dueling form has one more input than outputs."""
     whole = np.exp(weights[stage.kernel_at])
     return whole, whole * np.exp(weights[stage.kernel_at + 1]) if stage.inputs > stage.units else whole
 
@@ -50,18 +50,19 @@ def shared_forward(stage: Any, weights: Pointer, values: Pointer) -> None:
 
 
 @inline_kernel
-def shared_backward(stage: Any, weights: Pointer, values: Pointer, slopes: Pointer, gradients: Pointer) -> None:
-    (whole, own), total = _factors(stage, weights), splat(0)
+def shared_backward(stage: Any, weights: Pointer, values: Pointer, cotangents: Pointer, gradients: Pointer) -> None:
+    whole, own = _factors(stage, weights)
+    total = splat(0)
     for k in range(stage.units):
-        slope = slopes[stage.target + k]
-        total += slope
-        gradients[stage.kernel_at] += slope * values[stage.target + k]
-        slopes[stage.source + k] = slope * own
+        cotangent = cotangents[stage.target + k]
+        total += cotangent
+        gradients[stage.kernel_at] += cotangent * values[stage.target + k]
+        cotangents[stage.source + k] += cotangent * own
         if stage.inputs > stage.units:
-            gradients[stage.kernel_at + 1] += slope * own * _term(stage, weights, values, k)
+            gradients[stage.kernel_at + 1] += cotangent * own * _term(stage, weights, values, k)
         if stage.bias_at:
-            gradients[stage.bias_at + k] += slope * own
+            gradients[stage.bias_at + k] += cotangent * own
     if stage.inputs > stage.units:
-        slopes[stage.source + stage.units] = total * whole
+        cotangents[stage.source + stage.units] += total * whole
     if stage.bias_at:
         gradients[stage.bias_at + stage.units] += total * whole

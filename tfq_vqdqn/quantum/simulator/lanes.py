@@ -107,8 +107,8 @@ def with_sign(typing: Any, size: Any, sign: Any) -> Any:
     return vector_type(size, sign), _llvm_function("copysign", 2)
 
 
-def _unless(comparison: str) -> Any:
-    """The value, or the limit where the comparison holds. A NaN stays."""
+def _clamp(comparison: str) -> Any:
+    """Code that gives the limit where `value <comparison> limit` holds, and otherwise the value, even a NaN."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         value, limit = (_as_vector(context, builder, *pair) for pair in zip(values, signature.args, strict=True))
@@ -119,12 +119,23 @@ def _unless(comparison: str) -> Any:
 
 @intrinsic
 def smaller(typing: Any, value: Any, limit: Any) -> Any:
-    return vector_type(value, limit), _unless(">")
+    return vector_type(value, limit), _clamp(">")
 
 
 @intrinsic
 def larger(typing: Any, value: Any, limit: Any) -> Any:
-    return vector_type(value, limit), _unless("<")
+    return vector_type(value, limit), _clamp("<")
+
+
+@intrinsic
+def if_positive(typing: Any, test: Any, then: Any, otherwise: Any) -> Any:
+    """In each lane, `then` where `test` is above 0, and `otherwise` elsewhere."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        tested, *choices = (_as_vector(context, builder, *pair) for pair in zip(values, signature.args, strict=True))
+        return builder.select(builder.fcmp_ordered(">", tested, tested.type(None)), *choices)
+
+    return vector_type(test, then, otherwise), generate
 
 
 @intrinsic

@@ -63,7 +63,7 @@ def record(*names: str) -> np.dtype:
 
 
 def specialised(entry: Any, *example: Any) -> Any:
-    """An entry kernel for arguments of exactly these types, which it then no longer spends a microsecond checking."""
+    """The entry kernel compiled for the types of these arguments. It skips Numba's type check, a microsecond a call."""
     return entry.compile(tuple(numba.typeof(argument) for argument in example))
 
 
@@ -83,13 +83,14 @@ def dispatch(name: str) -> Any:
 
 
 class Struct:
-    """Named arrays, numbers and other Structs, readable as attributes in Python and in kernels."""
+    """Named arrays, numbers, Structs and lists of Structs of one type, as attributes in Python and in kernels."""
 
     def __init__(self, **fields: Any) -> None:
         self.__dict__.update(fields)
         self._slots = {name: slot for slot, name in enumerate(fields)}
         self._words = np.zeros(len(fields), np.int64)
         self._address = self._words.ctypes.data
+        self._address_tables: dict[str, np.ndarray] = {}
         self._numba_type_ = StructType(type(self), tuple((name, _type_of(v)) for name, v in fields.items()))
         self.update(**fields)
 
@@ -102,6 +103,9 @@ class Struct:
                 self._words.view(np.float64)[slot] = value
             elif isinstance(value, np.ndarray):
                 self._words[slot] = value.ctypes.data
+            elif isinstance(value, list):
+                self._address_tables[name] = np.array([struct._address for struct in value], np.int64)
+                self._words[slot] = self._address_tables[name].ctypes.data
             else:
                 self._words[slot] = value._address if isinstance(value, Struct) else value
 
@@ -116,6 +120,9 @@ class Struct:
 def _type_of(value: Any) -> types.Type:
     if isinstance(value, Struct):
         return value._numba_type_
+    if isinstance(value, list):
+        (shared_type,) = {struct._numba_type_ for struct in value}
+        return types.CPointer(shared_type)
     if isinstance(value, np.ndarray):
         assert value.flags.c_contiguous
         entry = vector_type if value.dtype == VECTOR_DTYPE else numba.from_dtype(value.dtype)

@@ -1,31 +1,55 @@
-"""Runs a chain of stages on a block of samples, and differentiates it.
+"""Runs a list of stages on a block of samples, and differentiates it.
 
-All values lie in one table: the constant 1, the inputs, then each stage's results. Their slopes follow likewise.
+All values lie in one table: the constant 1, the inputs, then each stage's results. The second half of the table holds
+their cotangents, the gradient of the loss for each value. A value may feed several stages, so each adds to those.
 """
 
 from collections.abc import Sequence
 
 import numpy as np
 
+from tfq_vqdqn.quantum.circuits.formulas import Formulas
 from tfq_vqdqn.quantum.simulator.angles import Wiring
-from tfq_vqdqn.quantum.simulator.dense import ACTIVATIONS, dense_backward, dense_forward
+from tfq_vqdqn.quantum.simulator.dense import dense_backward, dense_forward
 from tfq_vqdqn.quantum.simulator.density import DensityMatrix
+from tfq_vqdqn.quantum.simulator.elementwise import (
+    FUNCTIONS,
+    elementwise_backward,
+    elementwise_forward,
+    merge_backward,
+    merge_forward,
+)
 from tfq_vqdqn.quantum.simulator.formulas import OPERATION, Table, formulas_backward, formulas_forward
 from tfq_vqdqn.quantum.simulator.heads import scale_backward, scale_forward, shared_backward, shared_forward
 from tfq_vqdqn.quantum.simulator.lanes import LANES, Pointer, advance, floats, lane_sum, splat, vectors
 from tfq_vqdqn.quantum.simulator.native import Struct, dispatch, fill, inline_kernel, kernel, record
+from tfq_vqdqn.quantum.simulator.normalization import normalize_backward, normalize_forward
 from tfq_vqdqn.quantum.simulator.program import NO_PROGRAM
-from tfq_vqdqn.quantum.simulator.stages import Circuit, Dense, SharedFactor, Stage
+from tfq_vqdqn.quantum.simulator.stages import (
+    Add,
+    Circuit,
+    Dense,
+    Elementwise,
+    Multiply,
+    Normalize,
+    ScaleAndShift,
+    Select,
+    SharedFactor,
+    Stage,
+    count_results,
+)
 from tfq_vqdqn.quantum.simulator.statevector import StateVector, program_for
 
-_DENSE, _SCALE_AND_SHIFT, _SHARED_FACTOR, _CIRCUIT, _FORMULAS = range(5)
-# For formulas, `source` and `target` are the range of their operations.
-_STAGE = record("kind", "source", "inputs", "target", "units", "passes_back", "activation", "kernel_at", "bias_at")
+_DENSE, _ELEMENTWISE, _ADD, _MULTIPLY, _NORMALIZE, _SCALE_AND_SHIFT, _SHARED_FACTOR, _CIRCUIT, _FORMULAS = range(9)
+# A stage reads `inputs` values at `source`, and writes `units` at `target`; for formulas, those two are the range of
+# their operations. `passes_back` says whether its inputs need cotangents. `variant` numbers a function or a circuit.
+_WHOLE_FIELDS = record("kind", "source", "inputs", "target", "units", "passes_back", "variant", "kernel_at", "bias_at")
+_STAGE = np.dtype([*_WHOLE_FIELDS.descr, ("constant", np.float32)], align=True)
 _circuit_forward, _circuit_backward = dispatch("forward"), dispatch("backward")
 
 
 class Network(Struct):
-    """One thread's simulator and buffers. Several may share `weights`.
+    """One thread's simulators and buffers. Several may share `weights`.
 
     Args:
         width: The number of inputs.
@@ -36,33 +60,24 @@ class Network(Struct):
     def __init__(
         self, stages: Sequence[Stage], width: int, weights: np.ndarray, input_gradients: bool, batch: int = LANES
     ) -> None:
-        rows: list[tuple[int, ...]] = []
-        table, source, inputs, quantum = Table(1 + width), 1, width, None
-        for stage in stages:
-            passes_back = input_gradients or bool(rows)
-            if isinstance(stage, Circuit):
-                wiring, source, inputs = _add_circuit(stage, source, inputs, passes_back, table, rows)
-                quantum = stage, wiring
-                continue
-            if isinstance(stage, Dense):
-                kind, units, details = _DENSE, stage.units, (ACTIVATIONS.index(stage.activation), *stage[2:])
-            elif isinstance(stage, SharedFactor):
-                kind, units, details = _SHARED_FACTOR, stage.units, (0, *stage[1:])
-            else:
-                kind, units, details = _SCALE_AND_SHIFT, inputs, (0, *stage)
-            rows.append((kind, source, inputs, target := table.take(units), units, passes_back, *details))
-            source, inputs = target, units
+        layout = _Layout(stages, width, input_gradients)
+        table, random = layout.table, np.zeros(1, np.uint64)
         values = vectors(2 * table.size)
         values["lanes"][list(table.constants)] = np.array(list(table.constants.values()))[:, None]
+        simulators = [
+            _simulator(stage, wiring._replace(cotangents_at=table.size), random, batch)
+            for stage, wiring in layout.circuits
+        ]
         super().__init__(
-            simulator=_simulator(quantum, table.size, batch),
+            simulators=simulators or [_idle_simulator()],
+            random=random,
             operations=np.array(table.operations, OPERATION),
             derivatives=vectors(len(table.operations)),
-            stages=np.array(rows, _STAGE),
-            stage_count=len(rows),
+            stages=np.array(layout.rows, _STAGE),
+            stage_count=len(layout.rows),
             width=width,
-            outputs=inputs,
-            outputs_at=source,
+            outputs=layout.inputs,
+            outputs_at=layout.source,
             cotangents_at=table.size,
             values=values,
             size=len(weights),
@@ -72,36 +87,106 @@ class Network(Struct):
         )
 
 
-def _add_circuit(
-    stage: Circuit, source: int, inputs: int, passes_back: bool, table: Table, rows: list[tuple[int, ...]]
-) -> tuple[Wiring, int, int]:
-    """Adds the formulas of its angles, the circuit, and those of its outputs. Gives the outputs' place and count."""
-    circuit, weights = stage.circuit, stage.weights.tolist()
-    features, sloped = [0, *range(source, source + inputs)], [False, *[passes_back] * inputs]
-    first = len(table.operations)
-    derived, need_slopes = (
-        table.add_formulas(circuit.angle_formulas, weights, features, sloped) if circuit else ([], [])
-    )
-    rows.append((_FORMULAS, first, 0, len(table.operations), 0, 0, 0, 0, 0))
-    count = len(circuit.measured if circuit else stage.noisy[0].values)
-    rows.append((_CIRCUIT, source, inputs, target := table.take(count), count, passes_back, 0, 0, 0))
-    if circuit and circuit.output_formulas:
-        first, known = len(table.operations), [*features, *range(target, target + count)]
-        outputs, _ = table.add_formulas(circuit.output_formulas, weights, known, [*sloped, *[True] * count])
-        target, count = table.gather(outputs), len(outputs)
-        rows.append((_FORMULAS, first, 0, len(table.operations), 0, 0, 0, 0, 0))
-    return Wiring(stage.weights, np.array(features + derived), np.array(sloped + need_slopes), 0), target, count
+class _Layout:
+    """Gives each stage its places in the table of values, and its rows of `_STAGE`.
+
+    The next stage reads `inputs` values at `source`. After the last stage, those are the network's outputs.
+    """
+
+    def __init__(self, stages: Sequence[Stage], width: int, input_gradients: bool) -> None:
+        self.table = Table(1 + width)
+        self.rows: list[tuple[float, ...]] = []
+        self.circuits: list[tuple[Circuit, Wiring]] = []
+        self.source, self.inputs, self._passes_back = 1, width, input_gradients
+        places = list(range(1, 1 + width))  # of the values as `Select` numbers them
+        for stage in stages:
+            units = count_results(stage, self.inputs)
+            if isinstance(stage, Select):
+                self.source = self._side_by_side([places[number] for number in stage.numbers])
+                self._passes_back = input_gradients or max(stage.numbers) >= width
+            else:
+                self.source = self._add_stage(stage, units)
+                self._passes_back = True
+                places += range(self.source, self.source + units)
+            self.inputs = units
+
+    def _add_stage(self, stage: Stage, units: int) -> int:
+        """Returns where its results start."""
+        match stage:
+            case Circuit():
+                return self._add_circuit(stage, units)
+            case Dense():
+                return self._add_row(_DENSE, units, kernel_at=stage.kernel_at, bias_at=stage.bias_at)
+            case Elementwise():
+                return self._add_row(_ELEMENTWISE, units, FUNCTIONS.index(stage.function), constant=stage.constant)
+            case Add():
+                return self._add_row(_ADD, units)
+            case Multiply():
+                return self._add_row(_MULTIPLY, units)
+            case Normalize():
+                target = self._add_row(_NORMALIZE, units, constant=stage.epsilon)
+                self.table.take(1)  # for 1 / std
+                return target
+            case ScaleAndShift():
+                return self._add_row(_SCALE_AND_SHIFT, units, kernel_at=stage.scale_at, bias_at=stage.bias_at)
+            case SharedFactor():
+                return self._add_row(_SHARED_FACTOR, units, kernel_at=stage.scale_at, bias_at=stage.bias_at)
+        raise TypeError(f"{stage!r} is not a stage")
+
+    def _add_row(
+        self, kind: int, units: int, variant: int = 0, kernel_at: int = 0, bias_at: int = 0, constant: float = 0.0
+    ) -> int:
+        target = self.table.take(units)
+        places = self.source, self.inputs, target, units
+        self.rows.append((kind, *places, self._passes_back, variant, kernel_at, bias_at, constant))
+        return target
+
+    def _add_operations(self, first: int) -> None:
+        """Adds a row that runs the table's operations from `first` on."""
+        if first < len(self.table.operations):
+            self.rows.append((_FORMULAS, first, 0, len(self.table.operations), 0, 0, 0, 0, 0, 0))
+
+    def _side_by_side(self, places: list[int]) -> int:
+        """Where these values start as one run. They are copied unless they already lie so."""
+        if places == list(range(places[0], places[0] + len(places))):
+            return places[0]
+        first, start = len(self.table.operations), self.table.gather(places)
+        self._add_operations(first)
+        return start
+
+    def _add_circuit(self, stage: Circuit, units: int) -> int:
+        """Adds the formulas of its angles, the circuit, and the formulas of its outputs."""
+        circuit, weights = stage.circuit, stage.weights.tolist()
+        features = [0, *range(self.source, self.source + self.inputs)]
+        differentiated = [False] + [self._passes_back] * self.inputs
+
+        def add_formulas(formulas: Formulas, known: list[int], flags: list[bool]) -> tuple[list[int], list[bool]]:
+            first, results = len(self.table.operations), self.table.add_formulas(formulas, weights, known, flags)
+            self._add_operations(first)
+            return results
+
+        derived, derived_flags = add_formulas(circuit.angle_formulas, features, differentiated) if circuit else ([], [])
+        measured = len(circuit.measured) if circuit else units
+        target = self._add_row(_CIRCUIT, measured, len(self.circuits))
+        wiring = Wiring(stage.weights, np.array(features + derived), np.array(differentiated + derived_flags), 0)
+        self.circuits.append((stage, wiring))
+        if not circuit or not circuit.output_formulas:
+            return target
+        known = [*features, *range(target, target + measured)]
+        outputs, _ = add_formulas(circuit.output_formulas, known, differentiated + [True] * measured)
+        return self._side_by_side(outputs)
 
 
-def _simulator(quantum: tuple[Circuit, Wiring] | None, cotangents_at: int, batch: int) -> Struct:
-    """A network with no circuit gets an idle one, and so shares its compiled kernels."""
-    if quantum is None:
-        return StateVector(NO_PROGRAM, Wiring(np.zeros(1, int), np.zeros(1, int), np.zeros(1, bool), 0))
-    stage, wiring = quantum[0], quantum[1]._replace(cotangents_at=cotangents_at)
+def _simulator(stage: Circuit, wiring: Wiring, random: np.ndarray, batch: int) -> Struct:
     if stage.noisy:
-        return DensityMatrix(stage.noisy, stage.shots, wiring)
+        return DensityMatrix(stage.noisy, stage.shots, random, wiring)
     assert stage.circuit
     return StateVector(program_for(stage.circuit, batch), wiring)
+
+
+def _idle_simulator() -> Struct:
+    """For a network with no circuit, so that it has the same type, and so the same compiled kernels, as one with."""
+    return StateVector(NO_PROGRAM, Wiring(np.zeros(1, int), np.zeros(1, int), np.zeros(1, bool), 0))
 
 
 @inline_kernel
@@ -117,7 +202,7 @@ def results(network: Network) -> Pointer:
 
 @inline_kernel
 def cleared_cotangents(network: Network) -> Pointer:
-    """Where the slopes of the results go before `backward`."""
+    """Zeroes all cotangents, and returns where those of the outputs go before `backward`."""
     fill(advance(network.values, network.cotangents_at), network.cotangents_at, 0)
     return advance(network.values, network.cotangents_at + network.outputs_at)
 
@@ -127,9 +212,16 @@ def forward(network: Network, weights: Pointer, samples: int) -> None:
     for number in range(network.stage_count):
         stage = network.stages[number]
         if stage.kind == _CIRCUIT:
-            _circuit_forward(network.simulator, weights, network.values, samples, advance(network.values, stage.target))
+            simulator = network.simulators[stage.variant]
+            _circuit_forward(simulator, weights, network.values, samples, advance(network.values, stage.target))
         elif stage.kind == _DENSE:
             dense_forward(stage, weights, network.values)
+        elif stage.kind == _ELEMENTWISE:
+            elementwise_forward(stage, network.values)
+        elif stage.kind in (_ADD, _MULTIPLY):
+            merge_forward(stage, stage.kind == _MULTIPLY, network.values)
+        elif stage.kind == _NORMALIZE:
+            normalize_forward(stage, network.values)
         elif stage.kind == _FORMULAS:
             formulas_forward(network, stage.source, stage.target, weights)
         elif stage.kind == _SHARED_FACTOR:
@@ -141,20 +233,26 @@ def forward(network: Network, weights: Pointer, samples: int) -> None:
 @kernel
 def backward(network: Network, samples: int) -> None:
     """Adds to `gradients`, for the latest `forward` on the network's own weights."""
-    weights, values, slopes = network.weights, network.values, advance(network.values, network.cotangents_at)
+    weights, values, cotangents = network.weights, network.values, advance(network.values, network.cotangents_at)
     for number in range(network.stage_count - 1, -1, -1):
         stage = network.stages[number]
         if stage.kind == _CIRCUIT:
-            own = advance(slopes, stage.target)
-            _circuit_backward(network.simulator, weights, values, samples, own, network.gradients)
+            own = advance(cotangents, stage.target)
+            _circuit_backward(network.simulators[stage.variant], weights, values, samples, own, network.gradients)
         elif stage.kind == _DENSE:
-            dense_backward(stage, weights, values, slopes, network.gradients)
+            dense_backward(stage, weights, values, cotangents, network.gradients)
+        elif stage.kind == _ELEMENTWISE:
+            elementwise_backward(stage, values, cotangents)
+        elif stage.kind in (_ADD, _MULTIPLY):
+            merge_backward(stage, stage.kind == _MULTIPLY, values, cotangents)
+        elif stage.kind == _NORMALIZE:
+            normalize_backward(stage, values, cotangents)
         elif stage.kind == _FORMULAS:
-            formulas_backward(network, stage.source, stage.target, slopes)
+            formulas_backward(network, stage.source, stage.target, cotangents)
         elif stage.kind == _SHARED_FACTOR:
-            shared_backward(stage, weights, values, slopes, network.gradients)
+            shared_backward(stage, weights, values, cotangents, network.gradients)
         else:
-            scale_backward(stage, weights, values, slopes, network.gradients)
+            scale_backward(stage, weights, values, cotangents, network.gradients)
 
 
 @kernel

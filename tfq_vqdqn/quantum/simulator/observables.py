@@ -44,8 +44,8 @@ def measure(model: "StateVector", sample: int, state: Pointer, values: Pointer) 
 
 
 @kernel
-def seed_adjoint(model: "StateVector", sample: int, slopes: Pointer, state: Pointer, adjoint: Pointer) -> None:
-    """adjoint = (the observables, weighted by their slopes) applied to the state."""
+def seed_adjoint(model: "StateVector", sample: int, cotangents: Pointer, state: Pointer, adjoint: Pointer) -> None:
+    """adjoint = (the observables, weighted by their cotangents) applied to the state."""
     size = model.size >> lane_bits(sample)
     for start in range(0, size, _CHUNK):
         stop = min(start + _CHUNK, size)
@@ -53,7 +53,7 @@ def seed_adjoint(model: "StateVector", sample: int, slopes: Pointer, state: Poin
         for number in range(model.term_count):
             term = model.terms[number]
             flip, lane_flip, signs, lane_signs = _masks(term, lane_bits(sample))
-            weight = read(slopes, term.output, sample) * sign(model, lane_signs, lane_signs & lane_flip)
+            weight = read(cotangents, term.output, sample) * sign(model, lane_signs, lane_signs & lane_flip)
             weight *= term.coefficient
             for j in range(start, stop):
                 re, im = _flipped(term, state, j ^ flip, lane_flip)

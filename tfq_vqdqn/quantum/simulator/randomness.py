@@ -18,14 +18,14 @@ def uniform(state: Pointer) -> float:
 
 
 @kernel
-def binomial(state: Pointer, trials: int, chance: float) -> int:
+def binomial(state: Pointer, trials: int, probability: float) -> int:
     """An exact draw, by inversion outwards from the mode, in about one step for each standard deviation."""
-    if not 0 < chance < 1:
-        return trials if chance >= 1 else 0
-    low = high = min(int((trials + 1) * chance), trials)
+    if not 0 < probability < 1:
+        return trials if probability >= 1 else 0
+    low = high = min(int((trials + 1) * probability), trials)
     ways = math.lgamma(trials + 1.0) - math.lgamma(low + 1.0) - math.lgamma(trials - low + 1.0)
-    below = above = math.exp(ways + low * math.log(chance) + (trials - low) * math.log1p(-chance))
-    odds, drawn, rest = chance / (1 - chance), low, uniform(state) - below
+    below = above = math.exp(ways + low * math.log(probability) + (trials - low) * math.log1p(-probability))
+    odds, drawn, rest = probability / (1 - probability), low, uniform(state) - below
     while rest > 0 and below + above > 1e-18:
         next_below, next_above = (
             below * low / ((trials - low + 1) * odds),

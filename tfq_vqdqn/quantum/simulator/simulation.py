@@ -1,4 +1,4 @@
-"""A chain of stages on arrays: its outputs, and a vector-Jacobian product. Large states use every core."""
+"""A list of stages on arrays: its outputs, and a vector-Jacobian product. Large states use every core."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -44,17 +44,17 @@ def _outputs(network: Network, features: np.ndarray, outputs: np.ndarray) -> Non
 
 
 @entry_kernel
-def _gradients(network: Network, features: np.ndarray, slopes: np.ndarray, input_gradients: np.ndarray) -> None:
+def _gradients(network: Network, features: np.ndarray, cotangents: np.ndarray, input_gradients: np.ndarray) -> None:
     samples = len(features) // network.width
     for first in range(0, samples, LANES):
         count = min(LANES, samples - first)
-        for lane in range(LANES):  # a spare lane repeats a sample: what it held before might not be finite
+        for lane in range(LANES):  # spare lanes repeat a sample, since a leftover value could give a NaN gradient
             load_input(network, lane, features, (first + min(lane, count - 1)) * network.width)
         forward(network, network.weights, count)
         target = floats(cleared_cotangents(network))
         for lane in range(count):
             for k in range(network.outputs):
-                target[k * LANES + lane] = slopes[(first + lane) * network.outputs + k]
+                target[k * LANES + lane] = cotangents[(first + lane) * network.outputs + k]
         backward(network, count)
         for lane in range(count):
             for k in range(network.width):
@@ -89,9 +89,11 @@ class Simulation:
     ) -> None:
         self._arguments = stages, width, weights, input_gradients, batch
         self.network, self.weights, self.lock = Network(*self._arguments), weights, reentrant_lock()
-        simulator, self.threads = self.network.simulator, 0
-        if isinstance(simulator, StateVector) and simulator.size * simulator.gate_count >= _THREADED_WORK:
-            self.threads = max(1, min(cpu_count(), MAX_BYTES // StateVector.bytes_needed(simulator.size)))
+        states = [simulator for simulator in self.network.simulators if isinstance(simulator, StateVector)]
+        self.threads = 0  # which means that a batch is not split into blocks at all
+        if sum(state.size * state.gate_count for state in states) >= _THREADED_WORK:
+            bytes_each = sum(StateVector.bytes_needed(state.size) for state in states)
+            self.threads = max(1, min(cpu_count(), MAX_BYTES // bytes_each))
 
     @cached_property
     def networks(self) -> list[Network]:
@@ -100,12 +102,12 @@ class Simulation:
 
     @property
     def shot_seed(self) -> int:
-        """Where the shots of a noisy circuit have got to."""
-        return int(self.network.simulator.random[0])
+        """The state of the generator from which all noisy circuits draw their shots."""
+        return int(self.network.random[0])
 
     @shot_seed.setter
     def shot_seed(self, seed: int) -> None:
-        self.network.simulator.random[0] = seed
+        self.network.random[0] = seed
 
     def outputs(self, features: np.ndarray) -> np.ndarray:
         features = _checked(features, len(features), self.network.width)
@@ -118,14 +120,15 @@ class Simulation:
             run(self.network, features.ravel(), found.ravel())
         return found
 
-    def gradients(self, features: np.ndarray, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Of the sum of slopes × outputs: for the weights, and for the features if `input_gradients` was set."""
+    def gradients(self, features: np.ndarray, cotangents: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The gradients of sum(cotangents × outputs) for the weights and, with `input_gradients`, for the features."""
         features = _checked(features, len(features), self.network.width)
-        slopes, for_features = _checked(slopes, len(features), self.network.outputs), np.empty_like(features)
+        cotangents = _checked(cotangents, len(features), self.network.outputs)
+        for_features = np.empty_like(features)
 
         def block(thread: int, rows: slice) -> np.ndarray:
             network = self.networks[thread]
-            self._gradients(network, features[rows].ravel(), slopes[rows].ravel(), for_features[rows].ravel())
+            self._gradients(network, features[rows].ravel(), cotangents[rows].ravel(), for_features[rows].ravel())
             return network.gradient.copy()
 
         if self.threads and len(features):
@@ -133,12 +136,15 @@ class Simulation:
         return block(0, slice(None)), for_features
 
     def fidelities(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """Between the circuit's states for two sets of features. Only if the readouts leave no gate idle."""
+        """The fidelity between the first circuit's states for each row of `first` and the same row of `second`.
+
+        Gates that cannot affect the readouts are never run, so the readouts must depend on every gate.
+        """
         network, pairs, run = self.network, LANES // 2, self._outputs
         # Whole blocks, whose samples lie side by side: four of the first, then four of the second.
         rows = np.minimum(np.arange(-(-len(first) // pairs) * pairs), len(first) - 1).reshape(-1, pairs)
         both = [_checked(features, len(first), network.width)[rows] for features in (first, second)]
-        blocks, state = np.concatenate(both, 1).reshape(len(rows), -1), network.simulator.state["lanes"]
+        blocks, state = np.concatenate(both, 1).reshape(len(rows), -1), network.simulators[0].state["lanes"]
         unused, found = np.empty(LANES * network.outputs, np.float32), []
         for group in np.array_split(blocks, min(len(blocks), 1 + len(blocks) * state.nbytes // 2**20)):
             parts = np.empty((len(group), *state.shape), np.float32)
@@ -151,7 +157,7 @@ class Simulation:
 
     @cached_property
     def best_output(self) -> Callable[[Network, np.ndarray], int]:
-        """Takes `network` and one sample's float32 features."""
+        """A function of `network` and one sample's float32 features, which gives the index of the largest output."""
         return specialised(_best_output, self.network, self.weights)
 
     def by_blocks(self, samples: int, job: Callable[[int, slice], Any]) -> list[Any]:

@@ -13,7 +13,7 @@ from tfq_vqdqn.quantum.simulator.program import TILE_BITS, Program, lower
 from tfq_vqdqn.quantum.simulator.tiles import ALL, add, gather, lane_bits, part, read, scatter, sign, sign_table
 
 MAX_FUSED_QUBITS = 22
-# A spread lane's measured speed against one side by side: its tiles are copied a number at a time.
+# The spread layout's measured speed for each lane, relative to side by side. It copies tiles a number at a time.
 _SPREAD_SPEED = 0.65
 _FEWEST_SPREAD_BITS = 6
 
@@ -59,10 +59,10 @@ def _run(model: "StateVector", sample: int, values: Pointer) -> None:
 
 
 @inline_kernel
-def _rewind(model: "StateVector", sample: int, slopes: Pointer) -> None:
-    """Adds to the torque of each gate from the first trainable one on."""
+def _rewind(model: "StateVector", sample: int, cotangents: Pointer) -> None:
+    """Undoes the gates back to the first trainable one, and adds to their torques, which `gates.py` defines."""
     whole_state, whole_adjoint = part(model, sample, model.state), part(model, sample, model.adjoint)
-    seed_adjoint(model, sample, slopes, whole_state, whole_adjoint)
+    seed_adjoint(model, sample, cotangents, whole_state, whole_adjoint)
     for index in range(model.sweep_count - 1, -1, -1):
         sweep, copied = model.sweeps[index], index > 0 or sample != ALL
         if sweep.gates_to <= model.first_trainable:
@@ -87,6 +87,7 @@ def _rewind(model: "StateVector", sample: int, slopes: Pointer) -> None:
 
 @inline_kernel
 def _passes(model: "StateVector", samples: int) -> range:
+    """Each sample's number if they run spread, or just ALL if they run side by side."""
     return range(samples) if samples <= model.spread_up_to else range(ALL, ALL + 1)
 
 
@@ -101,15 +102,15 @@ def _forward(model: "StateVector", weights: Pointer, features: Pointer, samples:
 
 @kernel
 def _backward(
-    model: "StateVector", weights: Pointer, features: Pointer, samples: int, slopes: Pointer, gradients: Pointer
+    model: "StateVector", weights: Pointer, features: Pointer, samples: int, cotangents: Pointer, gradients: Pointer
 ) -> None:
     for sample in _passes(model, samples):
-        _rewind(model, sample, slopes)
+        _rewind(model, sample, cotangents)
     resolve_torques(model, weights, features, gradients)
 
 
 def _spread_up_to(program: Program) -> int:
-    """The most samples that run sooner spread, one after another, than side by side."""
+    """The largest batch that is faster spread, one sample after another, than side by side."""
     if program.bits < LANE_BITS:
         return 0
     tiles = int((program.sweeps["bases_to"] - program.sweeps["bases_from"]).max())
@@ -117,7 +118,7 @@ def _spread_up_to(program: Program) -> int:
 
 
 def program_for(circuit: VariationalCircuit, batch: int) -> Program:
-    """A small batch of a middling state gets smaller tiles, so that there are enough to spread over the lanes."""
+    """A small batch of a medium-sized state gets smaller tiles, so that there are enough to spread over the lanes."""
     program = lower(circuit)
     if _FEWEST_SPREAD_BITS <= program.bits < TILE_BITS + LANE_BITS and batch <= LANES // 2:
         return lower(circuit, program.bits - LANE_BITS)
@@ -132,7 +133,7 @@ class StateVector(Struct):
 
     def __init__(self, program: Program, wiring: Wiring) -> None:
         size = 2**program.bits
-        needed = wiring.needs_slope(program.angles.weight, program.angles.feature)
+        needed = wiring.needs_gradient(program.angles.weight, program.angles.feature)
         trainable = (
             k for k, gate in enumerate(program.gates) if needed[gate["rotations_from"] : gate["rotations_to"]].any()
         )

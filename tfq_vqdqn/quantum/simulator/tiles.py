@@ -49,6 +49,7 @@ def lane_bits(sample: int) -> int:
 
 @inline_kernel
 def part(model: "StateVector", sample: int, states: Pointer) -> Pointer:
+    """Where the sample's state starts."""
     return advance(states, max(sample, 0) * 2 * model.size // LANES)
 
 
@@ -60,7 +61,7 @@ def read(source: Pointer, k: int, sample: int) -> Vector:
 
 @inline_kernel
 def add(target: Pointer, k: int, sample: int, value: Vector) -> None:
-    """The way back from `read`."""
+    """Adds to entry k of a table whose lanes are samples. A spread sample's lanes are summed first."""
     if sample == ALL:
         target[k] += value
     else:
@@ -75,7 +76,7 @@ def _spread_position(index: int) -> int:
 
 @kernel
 def gather(model: "StateVector", sweep: Any, first: int, sample: int, source: Pointer, tile: Pointer) -> None:
-    """`first` is the place in `indices` of the tile's base."""
+    """Copies a tile out of the state. `first` is the place in `indices` of the tile's base."""
     offsets, size = advance(model.indices, sweep.offsets_from), sweep.bases_from - sweep.offsets_from
     if sample == ALL:
         for k in range(size):
@@ -93,6 +94,7 @@ def gather(model: "StateVector", sweep: Any, first: int, sample: int, source: Po
 
 @kernel
 def scatter(model: "StateVector", sweep: Any, first: int, sample: int, tile: Pointer, target: Pointer) -> None:
+    """Copies a tile back to where `gather` took it from."""
     offsets, size = advance(model.indices, sweep.offsets_from), sweep.bases_from - sweep.offsets_from
     if sample == ALL:
         for k in range(size):
