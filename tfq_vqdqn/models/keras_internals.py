@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -13,7 +14,7 @@ from tfq_vqdqn.models.backend import keras, tf
 
 
 class KerasModelFace:
-    """What stock callbacks expect of `self.model`, which is the agent."""
+    """The attributes that stock callbacks read from `self.model`, for an agent that stands in that place."""
 
     stop_training = False
     train_tf_function = None
@@ -33,15 +34,17 @@ class KerasModelFace:
 
 
 def listens_to_steps(callback: keras.callbacks.Callback) -> bool:
+    """Whether the callback has a hook for single training steps."""
     return bool(callback._implements_train_batch_hooks())
 
 
 def all_layers(model: keras.Model) -> list[keras.layers.Layer]:
-    """With those inside other layers."""
+    """The model itself, and its layers at any depth."""
     return list(model._flatten_layers())
 
 
 def has_own_losses(layer: keras.layers.Layer) -> bool:
+    """Whether the layer adds to the loss, through a regularizer or `add_loss`."""
     return bool(layer._callable_losses or layer._losses or layer.activity_regularizer)
 
 
@@ -57,12 +60,62 @@ def layers_in_a_chain(model: keras.Model) -> list[keras.layers.Layer] | None:
     return [inner for layer in layers for inner in layers_in_a_chain(layer) or [layer]]
 
 
+def graph_classes() -> dict[str, set[str]]:
+    """The private classes that the config of a functional model names, by their modules."""
+    return {
+        "tf_keras.src.engine.functional": {"Functional"},
+        "tf_keras.src.layers.core.tf_op_layer": {"TFOpLambda", "SlicingOpLambda"},
+    }
+
+
+def without_autograph[F: Callable[..., Any]](call: F) -> F:
+    """Marks a layer's `call` that has no `if` on a tensor, so that tracing spends no time on rewriting it.
+
+    TensorFlow's own `do_not_convert` hides the signature, from which Keras learns whether to pass `training`.
+    """
+    call.autograph_info__ = None  # type: ignore[attr-defined]
+    return call
+
+
+class RefusesKeras3:
+    """For Keras 2 layers with weights. A Keras 3 model that holds one would train without ever changing it."""
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        if any(type(argument).__module__.startswith("keras.") for argument in arguments) or _inside_keras3():
+            raise self._keras3_error()
+        return super().__call__(*arguments, **options)  # type: ignore[misc]
+
+    @property
+    def _keras_history(self) -> None:
+        """`Sequential.add` asks for this before anything else, in both versions of Keras. Only tensors have it."""
+        if sys._getframe(1).f_globals.get("__name__") == "keras.src.models.sequential":
+            raise self._keras3_error()
+        raise AttributeError("_keras_history")
+
+    def _keras3_error(self) -> ValueError:
+        return ValueError(
+            f"this {type(self).__name__} belongs to Keras 2, so a Keras 3 model cannot train it: "
+            "use vq.keras3.CircuitLayer, or build the whole model with vq.keras"
+        )
+
+
+def _inside_keras3() -> bool:
+    """Whether a Keras 3 layer is among the callers."""
+    frame = inspect.currentframe() if "keras" in sys.modules else None
+    while frame is not None:
+        if frame.f_globals.get("__name__") == "keras.src.layers.layer":
+            return True
+        frame = frame.f_back
+    return False
+
+
 def rate_source(optimizer: Any) -> Any:
     """The learning rate's variable or schedule."""
     return optimizer._hyper["learning_rate"] if hasattr(optimizer, "_hyper") else optimizer._learning_rate
 
 
 def build_optimizer(optimizer: Any, variables: list[tf.Variable]) -> None:
+    """Creates the optimizer's slots, such as momenta, for these variables."""
     if isinstance(optimizer, keras.optimizers.legacy.Optimizer):
         optimizer._create_all_weights(variables)
         return
@@ -84,12 +137,13 @@ def slots(optimizer: Any) -> list[list[tf.Variable]]:
 
 
 def decays(optimizer: Any, variable: tf.Variable) -> bool:
+    """Whether the optimizer's weight decay applies to this variable."""
     return not hasattr(optimizer, "_use_weight_decay") or bool(optimizer._use_weight_decay(variable))
 
 
 @contextmanager
 def drawing_from(model: keras.Model, generator: tf.random.Generator) -> Iterator[None]:
-    """Dropout and noise layers that are called meanwhile use this generator. The state of their own cannot be saved."""
+    """Makes Dropout and noise layers draw from this generator, whose state can be saved, unlike that of their own."""
     shared = keras.src.backend.RandomGenerator(rng_type="stateful")
     shared._generator, shared._built = generator, True
     own = {layer: layer._random_generator for layer in all_layers(model) if hasattr(layer, "_random_generator")}
@@ -114,8 +168,39 @@ def _plain_errors() -> Iterator[None]:
             tf.debugging.enable_traceback_filtering()
 
 
+def _with_autograph_in_layers(function: Callable[..., list[tf.Tensor]]) -> Callable[..., list[tf.Tensor]]:
+    """Lets Keras rewrite an `if` on a tensor in layers and losses, as its own `fit` does. The rest is traced as is."""
+    from tensorflow.python.autograph.core import ag_ctx
+
+    def traced(*tensors: tf.Tensor) -> list[tf.Tensor]:
+        with ag_ctx.ControlStatusCtx(ag_ctx.Status.UNSPECIFIED):
+            return function(*tensors)
+
+    return traced
+
+
+def _unregister_custom_gradients(definition: Any) -> None:
+    """Works around a leak in TensorFlow, for a finished graph that is never differentiated again.
+
+    Each traced call of a `tf.custom_gradient` leaves an entry in a global registry, which keeps the whole graph alive.
+    TensorFlow Quantum's layers and users' own make such calls too. Only this graph's own entries are removed.
+    """
+    from tensorflow.python.framework import ops
+
+    for nodes in (definition.node, *(inner.node_def for inner in definition.library.function)):
+        for name in (node.attr["_gradient_op_type"].s.decode() for node in nodes):
+            if name.startswith("CustomGradient-"):
+                ops.gradient_registry._registry.pop(name, None)
+
+
 class Graph:
-    """A TensorFlow function from arrays to arrays, called at a third of the usual cost. `eager` does not trace it."""
+    """A TensorFlow function from arrays to arrays, called at a third of the usual cost.
+
+    Args:
+        function: Takes tensors and returns a list of tensors.
+        signature: The shape and type of each argument.
+        eager: Runs the function as Python on each call, and does not trace it.
+    """
 
     def __init__(
         self, function: Callable[..., list[tf.Tensor]], signature: Sequence[tf.TensorSpec], eager: bool = False
@@ -128,13 +213,11 @@ class Graph:
             return
         uses_threads_of("TensorFlow")
         with _plain_errors():
-            self.traced = tf.function(function, autograph=False).get_concrete_function(*signature)
+            self.traced = tf.function(_with_autograph_in_layers(function), autograph=False).get_concrete_function(
+                *signature
+            )
         definition = self.traced.graph.as_graph_def()
-        # TensorFlow's registry of gradients would keep the graph alive for good, and nobody differentiates it again.
-        for nodes in (definition.node, *(inner.node_def for inner in definition.library.function)):
-            for name in (node.attr["_gradient_op_type"].s.decode() for node in nodes):
-                if name.startswith("CustomGradient-"):
-                    ops.gradient_registry._registry.pop(name, None)
+        _unregister_custom_gradients(definition)
         # The executor without threads is quicker, but can hang on a graph that calls others.
         with tf.experimental.function_executor_type("" if definition.library.function else "SINGLE_THREADED_EXECUTOR"):
             options = context.context().function_call_options.as_attrs()
