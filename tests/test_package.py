@@ -1,3 +1,4 @@
+import ast
 import os
 import re
 import runpy
@@ -14,6 +15,7 @@ from qiskit_ibm_runtime import Session
 from qiskit_ibm_runtime.fake_provider import FakeLimaV2
 
 import tfq_vqdqn as vq
+from tfq_vqdqn.models.engines import has_tfq
 
 ROOT = Path(__file__).parents[1]
 WITHOUT_SETTINGS = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
@@ -26,22 +28,85 @@ def test_imports_point_one_way():
     assert result.returncode == 0, result.stdout.decode()
 
 
+ADAPTERS = {"keras_internals.py", "aer_internals.py", "kernel_cache.py", "backend.py"}
+# These have an underscore, but their libraries document them.
+DOCUMENTED = {
+    *("_replace", "_asdict", "_fields", "_field_defaults", "_exit"),  # the standard library
+    *("_build_learning_rate", "_serialize_hyperparameter"),  # for subclasses of Keras's optimizer
+    *("_numba_type_", "_print"),
+}
+# These are private, and have no public equivalent.
+TOLERATED = {"_at_fork_reinit", "_max_episode_steps"}
+PRIVATE_MODULES = re.compile(r"(tensorflow\.python|(tf_)?keras\.src)\b|.*(^|\.)_[a-zA-Z]")
+
+
+def private_names_used(tree):
+    """Private attributes, whether written out or given to `getattr` and its kin, and private modules of libraries."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Attribute):
+            is_private = re.match("_[a-zA-Z]", node.attr)
+            if is_private or PRIVATE_MODULES.fullmatch(ast.unparse(node).replace("tf.", "tensorflow.")):
+                yield node.attr if is_private else ast.unparse(node)
+        elif isinstance(node, ast.Call) and ast.unparse(node.func) in ("getattr", "hasattr", "setattr", "delattr"):
+            for name in node.args[1:2]:
+                if isinstance(name, ast.Constant) and re.match("_[a-zA-Z]", name.value):
+                    yield name.value
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for path in (prefix + alias.name for alias in node.names):
+                if PRIVATE_MODULES.match(path) and not path.startswith("tfq_vqdqn"):
+                    yield path
+
+
+def names_defined(tree):
+    """Functions, classes, variables, and attributes that are set on `self`."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            yield node.name
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            yield node.id
+        elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and ast.unparse(node.value) == "self":
+            yield node.attr
+
+
+def foreign_private_names(source, inherited=()):
+    """What a module uses and does not define. On `self` it may also use `inherited`, the package's own names."""
+    tree = ast.parse(source)
+    defined = set(names_defined(tree))
+    for node in ast.walk(tree):
+        if (
+            isinstance(node, ast.Attribute)
+            and ast.unparse(node.value) in ("self", "super()")
+            and node.attr in inherited
+        ):
+            node.attr = "inherited"
+    return set(private_names_used(tree)) - defined - DOCUMENTED
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "model._layers",
+        "self._build_learning_rate(rate)",
+        "getattr(model, '_layers', None)",
+        "hasattr(model, '_layers')",
+        "import tensorflow.python.eager",
+        "from tensorflow.python.framework import ops",
+        "from keras import src",
+        "from scipy._lib import doccer",
+        "from numba.core.caching import _Cache",
+        "keras.src.backend.RandomGenerator",
+    ],
+)
+def test_the_check_for_private_names_finds_each_kind_of_use(source):
+    assert foreign_private_names(source)
+
+
 def test_private_names_of_libraries_stay_in_their_adapters():
-    adapters = {"keras_internals.py", "aer_internals.py", "kernel_cache.py", "backend.py"}
-    own = {
-        "_replace",
-        "_asdict",
-        "_fields",
-        "_address",
-        "_numba_type_",
-        "_exit",
-        "_at_fork_reinit",
-        "_max_episode_steps",
-    }
-    for path in (ROOT / "tfq_vqdqn").rglob("*.py"):
-        used = set(re.findall(r"(?<!self)\.(_[a-z]\w*)", text := path.read_text()))
-        defined = set(re.findall(r"(?:self\.|def )(_\w+)", text))
-        assert path.name in adapters or used <= own | defined, path
+    sources = {path: path.read_text() for path in (ROOT / "tfq_vqdqn").rglob("*.py") if path.name not in ADAPTERS}
+    own = {name for source in sources.values() for name in names_defined(ast.parse(source))}
+    found = [(path.name, name) for path, source in sources.items() for name in foreign_private_names(source, own)]
+    assert [(file, name) for file, name in found if name not in TOLERATED] == []
 
 
 def test_the_private_names_that_the_adapters_use_are_still_there():
@@ -63,6 +128,11 @@ def test_tensorflow_may_be_imported_first():
     code = "import tensorflow, gymnasium, tfq_vqdqn as vq\n"
     code += "print(vq.QNetwork.for_env(gymnasium.make('CartPole-v1'))([[0.0] * 4]).shape)"
     assert python(code, env=WITHOUT_SETTINGS).stdout == "(1, 2)\n"
+
+
+def test_tf_keras_is_switched_to_keras_2_only_for_tensorflow_quantum():
+    result = python("import os, tfq_vqdqn; print('TF_USE_LEGACY_KERAS' in os.environ)", env=WITHOUT_SETTINGS)
+    assert result.stdout == f"{has_tfq()}\n"
 
 
 @needs_tfq

@@ -10,10 +10,12 @@ from typing import Any
 
 import lazy_loader
 
+from tfq_vqdqn.models.engines import has_tfq
 from tfq_vqdqn.rl import envs  # noqa: F401  # which registers them
 
-# Both must be set before TensorFlow reads them. TensorFlow Quantum works only with Keras 2.
-os.environ["TF_USE_LEGACY_KERAS"] = "1"
+# TensorFlow reads both settings as it loads. TensorFlow Quantum works only if `tf.keras` is Keras 2.
+if has_tfq():
+    os.environ["TF_USE_LEGACY_KERAS"] = "1"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 # The names are listed in __init__.pyi, where editors and type checkers read them too.
