@@ -105,7 +105,7 @@ def test_a_devices_noise_works_in_the_operation_as_by_parameter_shift():
 
 
 @pytest.mark.parametrize("encoding", ["angle", "amplitude"])
-def test_a_q_network_has_slopes_for_its_observations(encoding):
+def test_a_q_network_has_gradients_for_its_observations(encoding):
     model, point = vq.QNetwork.for_env(Side(), encoding=encoding, engine="fused", seed=0), np.array([0.3, -0.4])
     observations = tf.constant(point[None])
     with tf.GradientTape() as tape:

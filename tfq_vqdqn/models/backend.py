@@ -16,7 +16,7 @@ from tfq_vqdqn.models.engines import has_tfq
 
 @contextmanager
 def _silenced_stderr() -> Iterator[None]:
-    """TensorFlow's CUDA plug-ins write to the descriptor itself, whatever the log level."""
+    """TensorFlow's CUDA plug-ins write straight to file descriptor 2, whatever the log level."""
     sys.stderr.flush()
     saved = os.dup(2)
     try:
@@ -57,7 +57,7 @@ uses_threads_of("TensorFlow")
 
 
 def value_of(variable: tf.Variable) -> np.ndarray:
-    """A read-only view, at a quarter of the cost of `variable.numpy()`."""
+    """A read-only view of the variable's value, at a quarter of the cost of `variable.numpy()`."""
     return np.asarray(memoryview(tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=variable.dtype)))
 
 

@@ -9,23 +9,41 @@ from tfq_vqdqn.common.display import Rows, Summarised
 from tfq_vqdqn.common.forks import uses_threads_of
 from tfq_vqdqn.models.backend import keras, tf, value_of
 from tfq_vqdqn.models.circuit_layer import CircuitLayer, with_circuit_and_device
+from tfq_vqdqn.models.keras_internals import RefusesKeras3, without_autograph
 from tfq_vqdqn.rl.spaces.encoding import Encoding
 from tfq_vqdqn.rl.spaces.scale import observed_scale
 
 _ROWS_FROM_A_DATASET = 4096
 
 
-class EncodedModel(Summarised, keras.Model):
-    """Calling it encodes observations. Engines encode each one once, and call `from_features`.
+class _ScaledEncoding:
+    """Gives an encoding with a scale in place, and keeps the latest, since the scale seldom changes."""
 
-    An observed scale is the model's last weight, [centre, spread], so that it goes wherever the weights go. It is
-    not trained, and is not counted as parameters.
+    def __init__(self, encoding: Encoding) -> None:
+        self._unscaled, self._latest = encoding, (b"", encoding)
+
+    def __call__(self, scale: np.ndarray) -> Encoding:
+        key, encoding = self._latest
+        if key != scale.tobytes():
+            encoding = self._unscaled.with_scale(scale)
+            self._latest = scale.tobytes(), encoding
+        return encoding
+
+
+class EncodedModel(RefusesKeras3, Summarised, keras.Model):
+    """A model that encodes raw observations as features, and passes those through a chain of layers.
+
+    Agents encode each observation only once, and then call `from_features`. The layers compute in float32,
+    whatever Keras's default type is.
+
+    The observed scale, [centre, spread], is the model's last weight, so that it is saved and copied with the others.
+    It is not trained, and does not count towards the parameters.
     """
 
     def __init__(self, encoding: Encoding, action_count: int, **options: Any) -> None:
-        super().__init__(**{**options, "autocast": False})  # float32 would blur a reading far from zero
-        self._unscaled = self._scaled = encoding
-        self._scale_seen = b""
+        # Observations are not cast, because float32 would lose the digits of a reading far from zero.
+        super().__init__(**{**options, "autocast": False})
+        self._unscaled, self._scaled = encoding, _ScaledEncoding(encoding)
         self.action_count = action_count
         self.observation_scale = None
         if encoding.takes_scale:
@@ -34,18 +52,23 @@ class EncodedModel(Summarised, keras.Model):
 
     @property
     def encoding(self) -> Encoding:
-        if self.observation_scale is not None:
-            scale = value_of(self.observation_scale)
-            if scale.tobytes() != self._scale_seen:
-                self._scaled, self._scale_seen = self._unscaled.with_scale(scale), scale.tobytes()
-        return self._scaled
+        """With the observed scale as it is now."""
+        if self.observation_scale is None:
+            return self._unscaled
+        return self._scaled(value_of(self.observation_scale))
 
     @property
     def lacks_scale(self) -> bool:
         return self.observation_scale is not None and self.encoding.centre is None
 
     def adapt(self, observations: Any) -> None:
-        """Fixes the scale from these observations, in place of the first that training sees."""
+        """Sets the observed scale from these observations, so that training does not take it from its first ones.
+
+            model.adapt([env.observation_space.sample() for _ in range(1000)])
+
+        Args:
+            observations: A batch of raw observations. A model that has no observed scale ignores them.
+        """
         if self.observation_scale is not None:
             layout = self._unscaled.layout
             self.observation_scale.assign(observed_scale(layout.rows(observations), layout))
@@ -73,12 +96,12 @@ class EncodedModel(Summarised, keras.Model):
         rows = [("layer", "parameters", "what it is")]
         for layer in self.chain:
             kind = layer.described()[0] if isinstance(layer, CircuitLayer) else type(layer).__name__
-            rows.append((layer.name, layer.count_params(), kind + ", frozen" * (not layer.trainable)))
+            rows.append((layer.name, layer.count_params(), kind if layer.trainable else f"{kind}, frozen"))
         shape = f"{self._unscaled.kind} encoding, {self.action_count} outputs, {self.count_params()} parameters"
         return f"{type(self).__name__}: {shape}", rows
 
     def set_weights(self, weights: Sequence[np.ndarray]) -> None:
-        """Without a last array for the scale, that stays as it is."""
+        """Keras's `set_weights`. The last array, the observed scale, may be left out to keep the present one."""
         if self.observation_scale is not None and len(weights) == len(self.weights) - 1:
             weights = [*weights, self.observation_scale.numpy()]
         super().set_weights(weights)
@@ -98,33 +121,38 @@ class EncodedModel(Summarised, keras.Model):
         if self.observation_scale is not None:
             self.observation_scale.assign(tf.zeros_like(self.observation_scale))
 
+    @without_autograph
     def call(self, observations: Any) -> tf.Tensor:
         rows, scale = tf.convert_to_tensor(observations), self.observation_scale
         scale = tf.zeros([2, 1], tf.float64) if scale is None else tf.convert_to_tensor(scale)
+        scaled = self._scaled
 
-        def encoding(scale: np.ndarray) -> Encoding:
-            return self._unscaled.with_scale(scale)
+        def features_of(scale: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            return scaled(scale)(rows)
+
+        def gradient_of(scale: np.ndarray, rows: np.ndarray, cotangent: np.ndarray) -> np.ndarray:
+            return scaled(scale).pull_back(rows, cotangent)
 
         @tf.custom_gradient
         def encode(rows: tf.Tensor) -> Any:
-            def pull_back(slopes: tf.Tensor) -> tf.Tensor:
-                arguments = [scale, rows, slopes]
-                found = tf.numpy_function(
-                    lambda s, *a: encoding(s).pull_back(*a), arguments, tf.float64, stateful=False
-                )
+            def gradient(cotangent: tf.Tensor) -> tf.Tensor:
+                found = tf.numpy_function(gradient_of, [scale, rows, cotangent], tf.float64, stateful=False)
                 return tf.reshape(tf.cast(found, rows.dtype), tf.shape(rows))
 
             if tf.executing_eagerly():  # so that a bad observation raises its own error
-                return tf.constant(self.encoding(rows.numpy())), pull_back
-            features = tf.numpy_function(lambda s, batch: encoding(s)(batch), [scale, rows], tf.float32, stateful=False)
-            return tf.ensure_shape(features, [None, self._unscaled.width]), pull_back
+                return tf.constant(self.encoding(rows.numpy())), gradient
+            features = tf.numpy_function(features_of, [scale, rows], tf.float32, stateful=False)
+            features.set_shape([None, self._unscaled.width])
+            return features, gradient
 
         return self.from_features(encode(rows))
 
     def get_config(self) -> dict[str, Any]:
-        return {"name": self.name, "trainable": self.trainable, "encoding": self._unscaled.get_config()} | (
-            {"frozen_layers": frozen} if (frozen := [layer.name for layer in self.chain if not layer.trainable]) else {}
-        )
+        config = {"name": self.name, "trainable": self.trainable, "encoding": self._unscaled.get_config()}
+        frozen = [layer.name for layer in self.chain if not layer.trainable]
+        if frozen:
+            config["frozen_layers"] = frozen
+        return config
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:

@@ -12,7 +12,7 @@ from tfq_vqdqn.models.circuit_layer import CircuitLayer
 from tfq_vqdqn.models.encoded import EncodedModel
 from tfq_vqdqn.models.engines import Engine
 from tfq_vqdqn.models.mlp import dense_layers, draw_dense_weights
-from tfq_vqdqn.models.options import HybridOptions
+from tfq_vqdqn.models.options import HybridArguments, takes_keywords
 from tfq_vqdqn.models.plans import plan_model
 from tfq_vqdqn.quantum.circuits.variational import VariationalCircuit
 from tfq_vqdqn.rl.spaces.encoding import Encoding
@@ -28,7 +28,13 @@ class Hybrid(EncodedModel):
 
         model = vq.Hybrid.for_env(gym.make("LunarLander-v3"), qubits=4, layers=2, seed=0)
 
-    `before` and `after` are the widths of the Dense layers on each side. All but the very last use `activation`.
+    Args:
+        encoding: How observations become features.
+        circuit: The circuit, with its inputs and observables.
+        before, after: The widths of the Dense layers on each side, the output layer included.
+        activation: That of every Dense layer but the last.
+        frozen: Whether the circuit keeps its starting weights.
+        init_spread, seed, engine, device: As for `CircuitLayer`.
     """
 
     def __init__(
@@ -49,28 +55,52 @@ class Hybrid(EncodedModel):
         super().__init__(encoding, after[-1], name=name, **options)
         self.before = dense_layers(encoding.width, before, activation, activation)
         self.quantum = CircuitLayer(
-            circuit, init_spread=init_spread, engine=engine, device=device, trainable=not frozen, name="circuit"
+            circuit,
+            init_spread=init_spread,
+            engine=engine,
+            device=device,
+            trainable=not frozen,
+            name="circuit",
+            dtype="float32",
         )
         self.after = dense_layers(len(circuit.observables), after, activation, "linear", first=len(before))
         self.built = self.quantum.built = True
         self.initialize(seed)
 
     @classmethod
-    def for_env(
-        cls,
-        env: gym.Env,
-        *,
-        seed: int | None = None,
-        engine: Engine | None = None,
-        device: "Device | None" = None,
-        **options: Any,
-    ) -> "Hybrid":
-        """A hybrid for this environment. The options are those of `HybridOptions`."""
-        plan = plan_model(HybridOptions(**options), env)
+    @takes_keywords(HybridArguments)
+    def for_env(cls, env: gym.Env, **arguments: Any) -> "Hybrid":
+        """A hybrid model that suits the environment.
+
+            model = vq.Hybrid.for_env(gym.make("Acrobot-v1"), qubits=4, layers=2, after=[16], seed=0)
+
+        Args:
+            env: The environment whose observations the model takes, and for whose actions it has outputs.
+            {options}
+            seed: Seeds the starting weights.
+            engine, device: As for `CircuitLayer`.
+
+        Returns:
+            A built model, ready for an agent or for Keras's own `fit`.
+
+        Raises:
+            ValueError: If an option is unknown, or does not suit the environment.
+        """
+        plan = plan_model(HybridArguments(**arguments), env)
         chosen, (before, after) = plan.options, plan.dense
         assert plan.circuit
-        settings = chosen.activation, chosen.frozen, chosen.init_spread, seed, engine, device
-        return cls(plan.encoding, plan.circuit, before, after, *settings)
+        return cls(
+            plan.encoding,
+            plan.circuit,
+            before,
+            after,
+            activation=chosen.activation,
+            frozen=chosen.frozen,
+            init_spread=chosen.init_spread,
+            seed=chosen.seed,
+            engine=chosen.engine,
+            device=chosen.device,
+        )
 
     @property
     def chain(self) -> list[keras.layers.Layer]:
@@ -81,14 +111,15 @@ class Hybrid(EncodedModel):
         return self.quantum.draw(path)
 
     def initialize(self, seed: int | None) -> None:
-        super().initialize(seed := resolve_seed(seed))
+        seed = resolve_seed(seed)
+        super().initialize(seed)
         self.quantum.initialize(seed)
         draw_dense_weights([*self.before, *self.after], derive_seed(seed, "dense"))
 
     def get_config(self) -> dict[str, Any]:
         return {
             **super().get_config(),
-            **self.quantum.where_config(),
+            **self.quantum.engine_and_device_config(),
             "circuit": self.quantum.variational.json,
             "before": [layer.units for layer in self.before],
             "after": [layer.units for layer in self.after],

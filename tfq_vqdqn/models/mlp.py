@@ -9,7 +9,7 @@ import numpy as np
 from tfq_vqdqn.common.seeding import derive_seed, resolve_seed
 from tfq_vqdqn.models.backend import keras, register, tf
 from tfq_vqdqn.models.encoded import EncodedModel
-from tfq_vqdqn.models.options import MLPOptions
+from tfq_vqdqn.models.options import MLPArguments, takes_keywords
 from tfq_vqdqn.models.plans import plan_model
 from tfq_vqdqn.rl.spaces.encoding import Encoding
 
@@ -17,11 +17,13 @@ from tfq_vqdqn.rl.spaces.encoding import Encoding
 def dense_layers(
     inputs: int, units: Sequence[int], activation: str, last_activation: str, bias: bool = True, first: int = 0
 ) -> list[keras.layers.Dense]:
-    """Built, and named dense_0 and so on from `first`."""
+    """Built Dense layers of these widths. They are named dense_0, dense_1 and so on, counting from `first`."""
     layers = []
     for index, width in enumerate(units):
         function = last_activation if index == len(units) - 1 else activation
-        layers.append(keras.layers.Dense(width, function, bias, "zeros", name=f"dense_{first + index}"))
+        layers.append(
+            keras.layers.Dense(width, function, bias, "zeros", name=f"dense_{first + index}", dtype="float32")
+        )
         with tf.name_scope(layers[-1].name):
             layers[-1].build((None, [inputs, *units][index]))
     return layers
@@ -37,10 +39,16 @@ def draw_dense_weights(layers: Sequence[keras.layers.Dense], seed: int) -> None:
 
 @register
 class MLP(EncodedModel):
-    """A neural Q-network that takes observations as `QNetwork` does, and runs on both engines.
+    """A fully connected network that takes raw observations, as `QNetwork` does. Make one with `for_env`.
 
-    vq.MLP.for_env(env, hidden=[64, 64])
-    vq.MLP.for_env(env, parameters=circuit_model.count_params())
+        model = vq.MLP.for_env(gym.make("CartPole-v1"), hidden=[64, 64], seed=0)
+
+    Args:
+        encoding: How observations become features.
+        units: The width of each layer, the output layer included.
+        activation: That of every layer but the last.
+        bias: Whether layers have biases.
+        seed: Seeds the starting weights.
     """
 
     def __init__(
@@ -59,10 +67,26 @@ class MLP(EncodedModel):
         self.initialize(seed)
 
     @classmethod
-    def for_env(cls, env: gym.Env, *, seed: int | None = None, **options: Any) -> "MLP":
-        """A network for this environment. The options are those of `MLPOptions`."""
-        plan = plan_model(MLPOptions(**options), env)
-        return cls(plan.encoding, plan.dense[0], plan.options.activation, plan.options.bias, seed)
+    @takes_keywords(MLPArguments)
+    def for_env(cls, env: gym.Env, **arguments: Any) -> "MLP":
+        """A network that suits the environment.
+
+            vq.MLP.for_env(env, hidden=[64, 64])
+            vq.MLP.for_env(env, parameters=circuit_model.count_params())
+
+        Args:
+            env: The environment whose observations the model takes, and for whose actions it has outputs.
+            {options}
+            seed: Seeds the starting weights.
+
+        Returns:
+            A built model, ready for an agent or for Keras's own `fit`.
+
+        Raises:
+            ValueError: If an option is unknown, or does not suit the environment.
+        """
+        plan = plan_model(MLPArguments(**arguments), env)
+        return cls(plan.encoding, plan.dense[0], plan.options.activation, plan.options.bias, plan.options.seed)
 
     @property
     def chain(self) -> list[keras.layers.Layer]:

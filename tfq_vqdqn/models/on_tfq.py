@@ -26,19 +26,19 @@ class PQC(keras.layers.Layer):
 
     def __init__(self, angles: int) -> None:
         super().__init__()
-        self.parameters = self.add_weight("parameters", [angles], initializer="zeros")
+        self.parameters = self.add_weight("parameters", [angles], "float32", "zeros")
 
 
 def basis_pqc(circuit: VariationalCircuit) -> keras.layers.Layer:
     """For a circuit that takes bits. It owns the angles."""
     if tfq is None or not circuit.symbols or set(_symbols(circuit.body_steps)) != set(circuit.symbols):
         return PQC(len(circuit.symbols))
-    return tfq.layers.PQC(*_for_tfq(circuit, circuit.body_steps, circuit.symbols), initializer="zeros")
+    return tfq.layers.PQC(*_for_tfq(circuit, circuit.body_steps, circuit.symbols), initializer="zeros", dtype="float32")
 
 
 def controlled_pqc(circuit: VariationalCircuit) -> keras.layers.Layer | None:
     """For the whole circuit, with the value of every symbol and formula given to it."""
-    return tfq and tfq.layers.ControlledPQC(*_for_tfq(circuit, circuit.steps, _controls(circuit)))
+    return tfq and tfq.layers.ControlledPQC(*_for_tfq(circuit, circuit.steps, _controls(circuit)), dtype="float32")
 
 
 def tfq_values(layer: "CircuitLayer", features: tf.Tensor, whole_bits: bool) -> tf.Tensor:

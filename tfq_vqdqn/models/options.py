@@ -1,11 +1,23 @@
 """The options of the built-in networks. Loads without TensorFlow."""
 
-from typing import Annotated, Literal, Self
+import inspect
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Concatenate, Literal, Self
 
-from pydantic import Field, model_validator
+import gymnasium as gym
+from pydantic import Field, SkipValidation, model_validator
 
-from tfq_vqdqn.common.settings import Count, NonNegative, Number, Settings
+from tfq_vqdqn.common.settings import Count, NonNegative, Number, Settings, keywords_of
+from tfq_vqdqn.models.engines import Engine
 from tfq_vqdqn.rl.spaces.encoding import Rescale
+
+if TYPE_CHECKING:  # lists are accepted too, and are stored as tuples
+    Readouts = Sequence[str]
+    Widths = Sequence[int]
+else:
+    Readouts = tuple[str, ...]
+    Widths = tuple[Annotated[Count, Field(le=4096)], ...]
+Activation = Literal["relu", "tanh", "sigmoid", "linear"]
 
 
 class CircuitOptions(Settings):
@@ -27,8 +39,8 @@ class CircuitOptions(Settings):
         input_scale: Whether each uploaded angle has a trainable scale. On under angle encoding. "inside" puts it
             inside the arctan: arctan(w x), not w arctan(x).
         reupload: Under angle encoding, whether every layer uploads the observation, and not only the first.
-        frozen: Whether the circuit keeps its starting weights: a control for what training it adds.
-        output_factor: Where the output scale starts; without one, a fixed factor in its place.
+        frozen: Whether the circuit keeps its starting weights, as a control experiment.
+        output_factor: The output scale's starting value. Without an output scale, a fixed factor on each readout.
         rescale: Under angle encoding: "observed" centres and sizes each entry by the first observations, and takes
             the arctan; "bounds" maps its declared range onto ±π/2, through arctan if it has none; "arctan" uses
             that for all; "none" takes entries as angles.
@@ -42,7 +54,7 @@ class CircuitOptions(Settings):
     rotations: Annotated[str, Field(pattern="^[xyzXYZ]+$")] | None = None
     entanglement: Literal["chain", "ring", "full"] | None = None
     entangler: Literal["cnot", "cz"] | None = None
-    readouts: tuple[str, ...] | None = None
+    readouts: Readouts | None = None
     bias: bool = True
     output_scale: bool | None = None
     head: Literal["linear", "shared", "dueling"] = "linear"
@@ -54,21 +66,17 @@ class CircuitOptions(Settings):
     init_spread: NonNegative | None = None
 
 
-Widths = tuple[Annotated[Count, Field(le=4096)], ...]
-Activation = Literal["relu", "tanh", "sigmoid", "linear"]
-
-
 class HybridOptions(Settings):
     """The options of `Hybrid.for_env`: Dense layers, a circuit that uploads their results in every layer, Dense layers.
 
     Attributes:
         qubits: Also the width of the Dense layer before the circuit. 4 is from PPO-Q.
-        layers, rotations, entanglement, entangler, input_scale, init_spread: As for a circuit.
+        layers, rotations, entanglement, entangler, input_scale, init_spread: As for `QNetwork.for_env`.
         readouts: What the Dense layer after the circuit reads; by default Z on every qubit.
         before, after: The widths of further hidden layers on each side.
         activation: That of every Dense layer but the last.
-        frozen: Whether the circuit keeps its starting weights: a control for what training it adds.
-        encoding, rescale: How observations reach the first layer, as for a network.
+        frozen: Whether the circuit keeps its starting weights, as a control experiment.
+        encoding, rescale: How observations reach the first layer, as for `MLP.for_env`.
     """
 
     kind: Literal["hybrid"] = "hybrid"
@@ -77,7 +85,7 @@ class HybridOptions(Settings):
     rotations: Annotated[str, Field(pattern="^[xyzXYZ]+$")] = "yz"
     entanglement: Literal["chain", "ring", "full"] = "ring"
     entangler: Literal["cnot", "cz"] = "cz"
-    readouts: tuple[str, ...] | None = None
+    readouts: Readouts | None = None
     input_scale: bool = True
     init_spread: NonNegative = 1.0
     before: Widths = ()
@@ -97,7 +105,7 @@ class MLPOptions(Settings):
         activation: The hidden layers' activation.
         bias: Whether layers have biases. The paper's 2N² + 2N on the radio is hidden=[2], bias=False.
         encoding: Discrete observations as "onehot" vectors, or as "basis" bits, which need fewer weights.
-        rescale: How continuous observations are mapped first, as for a circuit.
+        rescale: How continuous observations are mapped first, as for `QNetwork.for_env`.
     """
 
     kind: Literal["mlp"] = "mlp"
@@ -113,3 +121,43 @@ class MLPOptions(Settings):
         if self.hidden is not None and self.parameters is not None:
             raise ValueError("give either hidden or parameters, not both")
         return self
+
+
+# What `for_env` takes in Python: the options above, and what a config file says in other tables.
+
+
+class MLPArguments(MLPOptions):
+    seed: SkipValidation[int | None] = None
+
+
+class QNetworkArguments(CircuitOptions):
+    seed: SkipValidation[int | None] = None
+    engine: Engine | None = None
+    device: Any = None
+
+
+class HybridArguments(HybridOptions):
+    seed: SkipValidation[int | None] = None
+    engine: Engine | None = None
+    device: Any = None
+
+
+def takes_keywords[**P, Model](
+    arguments: Callable[P, Settings],
+) -> Callable[[Callable[..., Model]], Callable[Concatenate[Any, gym.Env, P], Model]]:
+    """Shows a class's fields in place of `**arguments` in `for_env(cls, env, **arguments)`: to `help()` and editors.
+
+    The documentation of each option goes where the method's docstring says {options}.
+    """
+    fields: Any = arguments
+
+    def decorate(method: Any) -> Any:
+        signature = inspect.signature(method)
+        named = [parameter for parameter in signature.parameters.values() if parameter.kind != parameter.VAR_KEYWORD]
+        method.__signature__ = signature.replace(parameters=[*named, *keywords_of(fields)])
+        if method.__doc__:  # which `python -OO` strips
+            documented = inspect.cleandoc(fields.__base__.__doc__).partition("Attributes:\n")[2]
+            method.__doc__ = inspect.cleandoc(method.__doc__).replace("{options}", documented.strip())
+        return method
+
+    return decorate

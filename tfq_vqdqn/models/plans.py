@@ -28,11 +28,18 @@ class Plan(NamedTuple):
     @property
     def weight_groups(self) -> list[str]:
         """What `learning_rates` may name."""
-        groups = [f"dense_{index}" for index in range(sum(map(len, self.dense)))] + ["kernel"] * bool(self.dense)
+        groups = [f"dense_{index}" for index in range(sum(map(len, self.dense)))]
+        if self.dense:
+            groups.append("kernel")
         if self.circuit:
-            groups += ["circuit", "angles", *["input_scale"] * self.circuit.input_scale]
-        own = ["output_scale"] if getattr(self.options, "output_scale", False) else []
-        return [*groups, *own, *["bias"] * getattr(self.options, "bias", True)]
+            groups += ["circuit", "angles"]
+            if self.circuit.input_scale:
+                groups.append("input_scale")
+        if getattr(self.options, "output_scale", False):
+            groups.append("output_scale")
+        if getattr(self.options, "bias", True):
+            groups.append("bias")
+        return groups
 
 
 def plan_model(options: CircuitOptions | HybridOptions | MLPOptions, env: gym.Env) -> Plan:
@@ -45,16 +52,17 @@ def plan_model(options: CircuitOptions | HybridOptions | MLPOptions, env: gym.En
         plan = (
             _plan_mlp(options, encoding, actions) if options.kind == "mlp" else _plan_hybrid(options, encoding, actions)
         )
-    # Where nothing is rescaled the key takes one fixed value, so that equal runs have equal fingerprints.
-    idle = options.rescale == "observed" and not plan.encoding.takes_scale and plan.encoding.kind != "amplitude"
-    return plan._replace(options=plan.options.replace(rescale="bounds")) if idle else plan
+    # If `rescale` has no effect, it gets one fixed value, so that equal runs have equal fingerprints.
+    no_effect = options.rescale == "observed" and not plan.encoding.takes_scale and plan.encoding.kind != "amplitude"
+    return plan._replace(options=plan.options.replace(rescale="bounds")) if no_effect else plan
 
 
 def _plan_mlp(options: MLPOptions, encoding: Encoding, actions: int) -> Plan:
     hidden = (64, 64) if options.hidden is None else options.hidden
     if options.parameters:
-        per_unit = encoding.width + options.bias + actions
-        hidden = (max(1, round((options.parameters - options.bias * actions) / per_unit)),)
+        biases = 1 if options.bias else 0
+        per_unit = encoding.width + biases + actions
+        hidden = (max(1, round((options.parameters - biases * actions) / per_unit)),)
     return Plan(options, encoding, dense=((*hidden, actions),))
 
 
@@ -118,7 +126,9 @@ def _plan_circuit(options: CircuitOptions, layout: Layout) -> Plan:
     if options.encoding == "amplitude" and 2**options.qubits != encoding.width + 1:
         raise ValueError(f"amplitude encoding takes {bits_for(encoding.width + 1)} qubits, got {options.qubits}")
     fixed = options.output_factor != 1 and not options.output_scale
-    readouts = tuple(f"{options.output_factor} * ({text})" if fixed else text for text in options.readouts or ())
+    readouts: tuple[str, ...] = tuple(
+        f"{options.output_factor} * ({text})" if fixed else text for text in options.readouts or ()
+    )
     if options.head == "dueling":
         readouts += (default_readouts(options.qubits, len(readouts) + 1, paired=False)[-1],)
     shape = {"readouts": readouts, "reupload": options.reupload, "arctan": encoding.linear}

@@ -10,8 +10,15 @@ from tfq_vqdqn.models.keras_internals import slot_number
 class RMSprop(keras.optimizers.Optimizer):
     """The paper's rule, with its settings as defaults: w -= rate * g / (sqrt(v) + epsilon).
 
-    Keras's own RMSprop puts epsilon inside the root, which damps small gradients far more. Other keywords,
-    such as `clipnorm`, are those of every Keras optimizer.
+        agent.compile(vq.RMSprop(learning_rate=0.01))
+
+    Keras's own RMSprop puts epsilon inside the root, which damps small gradients far more.
+
+    Args:
+        learning_rate: A number or a Keras schedule.
+        rho: The decay of v, the moving average of the squared gradient.
+        epsilon: Keeps the step finite where v is 0.
+        **options: Those of every Keras optimizer, such as `clipnorm`.
     """
 
     def __init__(
