@@ -10,6 +10,7 @@ import numpy as np
 import openqasm3
 import pytest
 import sympy
+from cirq.circuits.qasm_output import QasmUGate
 from conftest import ENGINES, Scripted, flat
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -18,6 +19,7 @@ from sympy import atan, pi
 
 import tfq_vqdqn as vq
 from tfq_vqdqn.models.backend import tf
+from tfq_vqdqn.models.formulas import evaluate
 from tfq_vqdqn.quantum.circuits.formula_text import formula_text, parse_formula
 from tfq_vqdqn.quantum.circuits.formulas import FUNCTIONS
 from tfq_vqdqn.quantum.circuits.variational import VariationalCircuit
@@ -94,16 +96,16 @@ def test_random_formulas_match_cirq_and_finite_differences(engine, seed):
         q = model.quantum(features)[0]
         total = q[0] - 2 * q[1]
     np.testing.assert_allclose(q, expected(point), atol=3e-5)
-    slopes = central_differences(expected, point)
+    gradients = central_differences(expected, point)
     np.testing.assert_allclose(
-        flat(tape.gradient(total, [model.quantum.angles, features])), slopes @ [1, -2], atol=1e-3
+        flat(tape.gradient(total, [model.quantum.angles, features])), gradients @ [1, -2], atol=1e-3
     )
     gradient = engine_gradient(model, transitions_of(features.numpy(), [0], [0.5]), "fused")[1]
-    np.testing.assert_allclose(gradient, 2 * (expected(point)[0] - 0.5) * slopes[:2, 0], atol=1e-3)
+    np.testing.assert_allclose(gradient, 2 * (expected(point)[0] - 0.5) * gradients[:2, 0], atol=1e-3)
 
 
 @pytest.mark.parametrize("name", [*FUNCTIONS, "sqrt", "power"])
-def test_each_function_and_its_slope_on_both_engines_and_as_text(name, engine):
+def test_each_function_and_its_gradient_on_both_engines_and_as_text(name, engine):
     odd = {"atan2": sympy.atan2(x, -0.3), "sqrt": x**-1.5, "power": x**-3 + 2**x}
     formula = odd.get(name) or FUNCTIONS[name](x)
     points = {
@@ -126,6 +128,71 @@ def test_each_function_and_its_slope_on_both_engines_and_as_text(name, engine):
         np.testing.assert_allclose(flat(found), [float(exact.subs(x, p)) for p in flat(features)], rtol=2e-5, atol=2e-6)
     point = float(features[0, 0])
     assert float(parse_formula(formula_text(formula)).subs(x, point)) == pytest.approx(float(values[0, 0]), rel=1e-4)
+
+
+def softplus_case(at):
+    return sympy.log(1 + sympy.exp(w * x)), (0.7, at, 0), max(0.7 * at, 0), (max(at, 0), 0.7 * (at > 0), 0)
+
+
+# The formula, the point (w, x, y), and the value and gradient there, worked by hand.
+SINGULAR = [
+    (x**w, (0.02, 0, 0), 0, (0, 0, 0)),
+    (x**w, (1, 0, 0), 0, (0, 1, 0)),
+    (x**w, (0, 0, 0), 1, (0, 0, 0)),
+    (w * x**0.3, (0.7, 0, 0), 0, (0, 0, 0)),
+    (sympy.sqrt(sympy.Abs(w * x)), (0.7, 0, 0), 0, (0, 0, 0)),
+    (w * sympy.sqrt(x**2 + y**2), (0.7, 0, 0), 0, (0, 0, 0)),
+    softplus_case(200),
+    softplus_case(-200),
+    (sympy.log(1 + sympy.exp(w * x)), (0.7, 0, 0), np.log(2), (0, 0.35, 0)),
+    (w / (1 + sympy.exp(-x)), (0.7, -200, 0), 0, (0, 0, 0)),
+    (w * sympy.exp(x) / (sympy.exp(x) + sympy.exp(y)), (0.7, 200, 200), 0.35, (0.5, 0.175, -0.175)),
+    (sympy.log(sympy.cosh(w * x)), (1, -200, 0), 200 - np.log(2), (200, -1, 0)),
+    (w * sympy.asinh(x), (1, -1e8, 0), -np.log(2e8), (-np.log(2e8), 0, 0)),
+    (w * sympy.acot(x), (1, 0, 0), np.pi / 2, (np.pi / 2, -1, 0)),
+    (w * sympy.atan2(y, x), (1, 0, 0), 0, (0, 0, 0)),
+    *(
+        (w * sympy.atan2(y, x), (1, p, q), np.arctan2(q, p), (np.arctan2(q, p), *np.array([-q, p]) / (p**2 + q**2)))
+        for p, q in [(-1, 0), (2, 0), (0, 2), (0, -1), (-1, -1e-6), (-1, 1), (-1, -3)]
+    ),
+]
+
+
+def by_tensorflow(circuit, point):
+    weights, features = tf.constant([1, point[0]], tf.float32), tf.constant([[1, *point[1:], 1]], tf.float32)
+    with tf.GradientTape() as tape:
+        tape.watch([weights, features])
+        value = evaluate(circuit.output_formulas, weights, features)
+    d_weights, d_features = tape.gradient(value, [weights, features], unconnected_gradients="zero")
+    return float(value[0, 0]), [*np.array(tf.convert_to_tensor(d_weights))[1:], *np.array(d_features)[0, 1:3]]
+
+
+def value_and_gradient(formula, point, where):
+    circuit = cirq.Circuit(cirq.rz(w + x + y)(a))  # which leaves Z at 1
+    device = vq.Device.ideal(None) if where == "numpy" else None
+    f = vq.QuantumFunction(circuit, [[(formula, "Z0")]], [x, y], device)
+    if where == "tensorflow":
+        return by_tensorflow(f.circuit, point)
+    return f(point[:1], point[1:])[0], flat(f.vjp(point[:1], point[1:], [1]))
+
+
+@pytest.mark.parametrize("where", ["kernels", "tensorflow", "numpy"])
+def test_values_and_gradients_at_singular_points(where):
+    for formula, point, value, gradient in SINGULAR:
+        found = np.hstack(value_and_gradient(formula, point, where))
+        np.testing.assert_allclose(found, [value, *gradient], rtol=1e-5, atol=1e-4, err_msg=f"{formula} at {point}")
+
+
+@pytest.mark.parametrize("where", ["kernels", "tensorflow"])
+@pytest.mark.parametrize(("formula", "at"), [(w * sympy.log(x), 0), (x**-w, 0), (sympy.exp(w * x), 200)])
+def test_what_is_infinite_is_not_clamped(formula, at, where):
+    assert not np.isfinite(value_and_gradient(formula, (0.7, at, 0), where)[0])
+
+
+@pytest.mark.parametrize("point", [(-1.0, 0.0), (2.0, 0.0), (0.0, -1.0), (0.0, 0.0)])
+def test_atan2_in_openqasm_holds_on_the_axes(point):
+    written = parse_formula(formula_text(sympy.atan2(y, x)))
+    assert float(written.xreplace({x: point[0], y: point[1]})) == pytest.approx(np.arctan2(point[1], point[0]))
 
 
 PAPER_LIKE = cirq.Circuit(
@@ -181,6 +248,51 @@ def test_text_readouts_with_constants_and_symbols():
     np.testing.assert_allclose(layer(np.float32([[2]]))[0], expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("typed", ["IIZZ", "Z", "Z_1", "Z1 I0", "ZO Z1", "Z0 Q1", "w * zz + Z0", "z_1 * Z0", "parity"])
+def test_a_mistyped_readout_does_not_become_a_weight(typed):
+    with pytest.raises(ValueError, match="neither a Pauli nor a symbol"):
+        vq.QuantumFunction(cirq.Circuit(cirq.rx(w)(a), cirq.H(b)), [typed])
+
+
+class Misdecomposed(cirq.testing.SingleQubitGate):
+    """Its matrix turns about X, and its decomposition about Y."""
+
+    def __init__(self, angle):
+        self.angle = angle
+
+    def _parameter_names_(self):
+        return cirq.parameter_names(self.angle)
+
+    def _resolve_parameters_(self, resolver, recursive):
+        return Misdecomposed(resolver.value_of(self.angle))
+
+    def _unitary_(self):
+        return cirq.unitary(cirq.rx(self.angle), NotImplemented)
+
+    def _has_unitary_(self):
+        return not self._parameter_names_()
+
+    def _decompose_(self, qubits):
+        return [cirq.ry(self.angle)(*qubits)]
+
+
+def test_a_symbolic_gate_whose_decomposition_differs_from_it_is_refused():
+    with pytest.raises(ValueError, match=r"Misdecomposed.*gates that equal it"):
+        vq.QuantumFunction(cirq.Circuit(Misdecomposed(w)(a)), ["Y0"])
+
+
+def test_a_subclass_of_a_common_gate_acts_by_its_own_matrix():
+    class Idle(cirq.XPowGate):
+        def _unitary_(self):
+            return np.eye(2)
+
+        def _apply_unitary_(self, args):
+            return args.target_tensor
+
+    f = vq.QuantumFunction(cirq.Circuit(cirq.X(b) ** 0.5, Idle()(a)), ["Z0"])
+    assert f([]) == pytest.approx([1])
+
+
 def unitary(qubits, seed):
     return cirq.MatrixGate(cirq.testing.random_unitary(2**qubits, random_state=seed))
 
@@ -201,6 +313,9 @@ def unitary(qubits, seed):
             {w: w + y}
         ),
         cirq.qft(a, b, c),
+        cirq.ThreeQubitDiagonalGate([0, 0, w * x, w * x, y, 0, w, 0.3]).on(a, c, b),
+        cirq.ThreeQubitDiagonalGate([0, w, 0, x, 0, 0, y, 0]).on(c, a, b),
+        QasmUGate(w, 2 * x + 3, 0.3)(b),
         cirq.X(a) * cirq.Y(b),
         cirq.PauliStringPhasor(cirq.X(a) * cirq.Z(c), exponent_neg=w),
     ],

@@ -24,10 +24,8 @@ def evaluate(formulas: Formulas, weights: tf.Tensor, features: tf.Tensor) -> tf.
     for (depth, name), numbers in sorted(groups.items()):
         _, firsts, seconds = map(list, zip(*(formulas.operations[number] for number in numbers), strict=True))
         if depth:
-            operands = (
-                tf.gather(table, columns[side], axis=1) for side in ([firsts] if name in UNARY else [firsts, seconds])
-            )
-            values = getattr(tf.math, name)(*operands)
+            sides = [firsts] if name in UNARY else [firsts, seconds]
+            values = getattr(tf.math, name)(*(tf.gather(table, columns[side], axis=1) for side in sides))
         elif name == "feature":
             values = tf.gather(features, firsts, axis=1)
         else:

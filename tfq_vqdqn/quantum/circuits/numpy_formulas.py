@@ -1,18 +1,19 @@
 """A circuit's formulas in NumPy, with their gradients, for devices that the kernels do not run."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from tfq_vqdqn.quantum.circuits.formulas import Formulas
 
 # For each operation, its value and its derivatives, from its operands.
-_RULES: dict[str, Callable[..., tuple]] = {
+_RULES: dict[str, Callable[..., tuple[Any, Any, Any]]] = {
     "add": lambda a, b: (a + b, 1, 1),
     "multiply": lambda a, b: (a * b, b, a),
     "reciprocal": lambda a, _: (1 / a, -1 / a**2, 0),
     "sqrt": lambda a, _: (np.sqrt(a), 0.5 / np.sqrt(a), 0),
-    "abs": lambda a, _: (np.abs(a), np.sign(a), 0),
+    "sign": lambda a, _: (np.sign(a), 0, 0),
     "sin": lambda a, _: (np.sin(a), np.cos(a), 0),
     "cos": lambda a, _: (np.cos(a), -np.sin(a), 0),
     "atan": lambda a, _: (np.arctan(a), 1 / (1 + a**2), 0),
@@ -43,11 +44,8 @@ class EvaluatedFormulas:
             else:
                 with np.errstate(all="ignore"):
                     value, for_first, for_second = _RULES[name](values[first], values[second])
-                values[number], self._derivatives[0, number], self._derivatives[1, number] = (
-                    value,
-                    for_first,
-                    for_second,
-                )
+                values[number] = value
+                self._derivatives[0, number], self._derivatives[1, number] = for_first, for_second
         self.results = values[formulas.results].T
 
     def vjp(self, cotangent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 import cirq
 import sympy
 
+from tfq_vqdqn.quantum.circuits.foreign import is_from_qiskit
 from tfq_vqdqn.quantum.circuits.formula_text import parse_formula
 from tfq_vqdqn.quantum.circuits.formulas import real_number
 
 _PAULIS = {"x": cirq.X, "y": cirq.Y, "z": cirq.Z}
+_MOST_PROJECTED_QUBITS = 12
 
 
 class Term(NamedTuple):
@@ -51,9 +53,10 @@ def default_readouts(qubits: int, outputs: int, paired: bool) -> list[str]:
 
 
 def as_pauli_sum(readout: Any, qubits: Sequence[cirq.Qid], symbols: Collection[str] = ()) -> cirq.PauliSum:
-    """A Cirq observable from itself, a constant, a list of (coefficient, readout) pairs, or text.
+    """A Cirq observable from itself, Qiskit's, a projector, a constant, (coefficient, readout) pairs, or text.
 
-    Text such as "Z0 Z1 - 0.5 X2 + 1" or "w * atan(x0) * Z0" counts positions in `qubits`. `symbols` are the circuit's.
+    Text such as "Z0 Z1 - 0.5 X2 + 1" or "w * atan(x0) * Z0" counts positions in `qubits`, as Qiskit's observables
+    do. `symbols` are the circuit's.
     """
     if isinstance(readout, cirq.PauliString | cirq.PauliSum):
         return cirq.PauliSum.wrap(readout)
@@ -61,13 +64,42 @@ def as_pauli_sum(readout: Any, qubits: Sequence[cirq.Qid], symbols: Collection[s
         return cirq.PauliSum.from_pauli_strings([_string({}, readout)])
     if isinstance(readout, str):
         return _from_text(readout, qubits, symbols)
+    if isinstance(readout, cirq.ProjectorString):
+        readout = _projector_terms(readout)
+    elif isinstance(readout, cirq.ProjectorSum):
+        readout = [term for projector in readout for term in _projector_terms(projector)]
+    elif is_from_qiskit(readout):
+        from tfq_vqdqn.quantum.circuits.from_qiskit import weighted_paulis
+
+        readout = weighted_paulis(readout, qubits)
     if not isinstance(readout, list) or not all(isinstance(pair, tuple) and len(pair) == 2 for pair in readout):
-        raise ValueError(f"a readout must be a Cirq Pauli sum or text such as 'Z0 Z1 - 0.5 X2', got {readout!r}")
-    strings = [(factor, string) for factor, part in readout for string in as_pauli_sum(part, qubits, symbols)]
+        raise ValueError(
+            "a readout must be a Cirq Pauli sum or projector, a Qiskit observable, or text such as 'Z0 Z1 - 0.5 X2', "
+            f"got {readout!r:.80}"
+        )
+    strings = [(_plain(factor), string) for factor, part in readout for string in as_pauli_sum(part, qubits, symbols)]
     return cirq.PauliSum.from_pauli_strings([_string(dict(s.items()), k * _plain(s.coefficient)) for k, s in strings])
 
 
+def _projector_terms(projector: cirq.ProjectorString) -> list[tuple[Any, cirq.PauliString]]:
+    """The product of (1 ± Z) / 2 over its qubits, multiplied out."""
+    bits = projector.projector_dict
+    if len(bits) > _MOST_PROJECTED_QUBITS or not set(bits.values()) <= {0, 1}:
+        raise ValueError(f"a projector takes the bits 0 and 1 on up to {_MOST_PROJECTED_QUBITS} qubits, got {bits}")
+    size = real_number(projector.coefficient) / 2 ** len(bits)
+    return [
+        (size * (-1) ** sum(bits[qubit] for qubit in chosen), cirq.PauliString(dict.fromkeys(chosen, cirq.Z)))
+        for count in range(len(bits) + 1)
+        for chosen in combinations(bits, count)
+    ]
+
+
 def qubits_in(readout: Any) -> set[cirq.Qid]:
+    """The Cirq qubits that it names."""
+    if isinstance(readout, cirq.ProjectorString):
+        return set(readout.projector_dict)
+    if isinstance(readout, cirq.ProjectorSum):
+        return {qubit for projector in readout for qubit in projector.projector_dict}
     if isinstance(readout, list):
         return {qubit for pair in readout if isinstance(pair, tuple) for qubit in qubits_in(pair[-1])}
     return set(getattr(readout, "qubits", ()))
@@ -84,6 +116,13 @@ def _from_text(text: str, qubits: Sequence[cirq.Qid], symbols: Collection[str]) 
     spaced = re.sub(r"((?<![\w.])[\d.]+(?![eE][-+]?\d)|\b)([^\W\d]\w*)", spelled_out, text)
     expression = parse_formula(re.sub(r"(?<=[\w).])\s+(?=[\w.])|(?<=[\d).])\s+(?=\()", "*", spaced))
     paulis = {s for s in expression.free_symbols if re.fullmatch(r"[XYZ]\d+", s.name) and s.name not in names}
+    for name in sorted({symbol.name for symbol in expression.free_symbols - paulis} - set(symbols)):
+        if not paulis or _looks_like_a_pauli(name, spaced):
+            raise ValueError(
+                f"{name!r} in the readout {text!r} is neither a Pauli nor a symbol of the circuit. Write each Pauli "
+                "with its qubit's number and leave out identities, as in 'Z0 Z1', or pass a label as Qiskit's "
+                "SparsePauliOp. A new weight goes before a Pauli, as in 'w * Z0'"
+            )
     strings = []
     for coefficient, factors in _pauli_products(expression, paulis):
         places = [int(factor.name[1:]) if factor in paulis else len(qubits) for factor in factors]
@@ -96,6 +135,13 @@ def _from_text(text: str, qubits: Sequence[cirq.Qid], symbols: Collection[str]) 
             _string({qubits[place]: _PAULIS[factor.name[0].lower()] for place, factor in pairs}, coefficient)
         )
     return cirq.PauliSum.from_pauli_strings(strings)
+
+
+def _looks_like_a_pauli(name: str, text: str) -> bool:
+    """Such as IIZZ, Z_1, I3 or zz, and any word that only a space parts from the Pauli before it."""
+    if name != "xi" and re.fullmatch(r"[IXYZ].*|[ixyz][ixyz\d_]+|(?i:pauli|sigma_?[xyz]).*", name):
+        return True
+    return bool(re.search(rf"\b[XYZ]\d+\s+{re.escape(name)}\b", text))
 
 
 def _pauli_products(expression: Any, paulis: set[Any]) -> list[tuple[Any, list[Any]]]:
@@ -111,6 +157,11 @@ def _pauli_products(expression: Any, paulis: set[Any]) -> list[tuple[Any, list[A
 
 
 def _plain(coefficient: Any) -> Any:
+    """A float, or a sympy expression with symbols."""
+    if is_from_qiskit(coefficient):
+        from tfq_vqdqn.quantum.circuits.from_qiskit import as_sympy
+
+        coefficient = as_sympy(coefficient)
     return coefficient if cirq.is_parameterized(coefficient) and coefficient.free_symbols else real_number(coefficient)
 
 

@@ -1,7 +1,7 @@
 """The one description of a quantum model, from which every way of running it is derived."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ import sympy
 from tfq_vqdqn.quantum.circuits import stored
 from tfq_vqdqn.quantum.circuits.decomposition import runnable
 from tfq_vqdqn.quantum.circuits.elementary import Step, elementary_steps
+from tfq_vqdqn.quantum.circuits.foreign import as_cirq
 from tfq_vqdqn.quantum.circuits.formulas import Formulas
 from tfq_vqdqn.quantum.circuits.readout import (
     Setting,
@@ -48,16 +49,18 @@ def basis_gates(qubit: cirq.Qid, bit: Any) -> list[cirq.Operation]:
 
 
 class VariationalCircuit:
-    """A Cirq circuit, what its symbols mean, and the observables to read.
+    """A circuit in Cirq's form, what its symbols mean, and the observables to read.
 
     Args:
-        body: The circuit. Every symbol that is not an input is a trainable angle.
-        observables: One for each output: Cirq Pauli strings or sums, or text such as "Z0 Z1".
+        body: A Cirq circuit, a Qiskit circuit or OpenQASM text. Every symbol or parameter that is not an input is a
+            trainable angle. Final measurements and barriers are dropped. Qiskit's qubit i is LineQubit(i).
+        observables: One for each output: Cirq's or Qiskit's Pauli sums, projectors, or text such as "Z0 Z1".
         inputs: The symbols that take features: a list in the features' order, or {symbol: feature number}.
             With none, the features are bits, one a qubit, and the basis encoding goes before the body.
         input_scale: Whether each input symbol is multiplied by a trainable scale.
         qubits: All qubits, if some have no gate and no observable.
         basis_encoding: False leaves a circuit without `inputs` as it is. It then takes one feature, and ignores it.
+        unused_symbols: Symbols that no gate needs, such as those of a global phase. They stay weights or inputs.
 
     Attributes:
         measured: What the circuit itself gives: the observables, unless `output_formulas` makes those from it.
@@ -68,27 +71,28 @@ class VariationalCircuit:
 
     def __init__(
         self,
-        body: cirq.AbstractCircuit,
+        body: Any,
         observables: Sequence[Any],
         inputs: Iterable[Any] | Mapping[Any, int] = (),
         input_scale: bool = False,
         qubits: Sequence[cirq.Qid] = (),
         basis_encoding: bool = True,
+        unused_symbols: Sequence[str] = (),
     ) -> None:
-        if not isinstance(body, cirq.AbstractCircuit):
-            raise ValueError(f"expected a cirq.Circuit, got {body!r:.80}")
+        given = as_cirq(body)
         if not isinstance(observables, list | tuple) or not observables:
             raise ValueError(f"observables must be a list with one for each action, got {observables!r:.80}")
-        gated, read = {*qubits, *body.all_qubits()}, set().union(*map(qubits_in, observables))
+        gated, read = {*qubits, *given.qubits}, set().union(*map(qubits_in, observables))
         _check_qubits(gated, read)
-        self.body = runnable(body)
+        check_qubit_count(len(gated | read))
+        self.body = runnable(given.circuit)
         self.qubits = sorted({*gated, *read, *self.body.all_qubits()})
-        check_qubit_count(len(self.qubits))
-        numbered = inputs.items() if isinstance(inputs, Mapping) else ((s, i) for i, s in enumerate(inputs))
-        self.inputs = {str(symbol): int(feature) for symbol, feature in numbered}
+        self.inputs = _numbered(inputs)
         self.input_scale = input_scale
 
-        symbols = set(cirq.parameter_names(body))
+        in_gates = set(cirq.parameter_names(self.body))
+        self._unused_symbols = sorted({*given.symbols, *unused_symbols} - in_gates)
+        symbols = in_gates | set(self._unused_symbols)
         self.observables = [as_pauli_sum(one, self.qubits, {*symbols, *self.inputs}) for one in observables]
         self.measured, self.readout_sums = separated(self.observables)
         self.terms = pauli_terms(self.measured, self.qubits)
@@ -156,7 +160,8 @@ class VariationalCircuit:
         """For each symbolic step, whether its angle depends on a weight."""
         formulas, table = self.angle_formulas, self.angles.select(self.symbolic_steps)
         trained = formulas.depends_on(lambda source: source.name == "weight")
-        features = np.array([*[False] * (1 + self.feature_count), *(trained[result] for result in formulas.results)])
+        features = np.zeros(1 + self.feature_count + len(formulas.results), bool)
+        features[1 + self.feature_count :] = [trained[result] for result in formulas.results]
         return (table.weight > 0) | features[table.feature]
 
     @cached_property
@@ -164,6 +169,8 @@ class VariationalCircuit:
         fields = {name: getattr(self, name) for name in ("body", "observables", "inputs", "input_scale", "qubits")}
         if not self.inputs and not self.bits:
             fields["basis_encoding"] = False
+        if self._unused_symbols:
+            fields["unused_symbols"] = self._unused_symbols
         return stored.to_json(fields)
 
     @classmethod
@@ -175,6 +182,18 @@ class VariationalCircuit:
 
     def __deepcopy__(self, memo: Any) -> "VariationalCircuit":
         return self  # never changed after construction
+
+
+def _numbered(inputs: Iterable[Any] | Mapping[Any, int]) -> dict[str, int]:
+    """Each input's feature, by its name. Sympy's symbols, Qiskit's parameters and text all name one."""
+    if isinstance(inputs, Mapping):
+        return {str(symbol): int(feature) for symbol, feature in inputs.items()}
+    if isinstance(inputs, str | set | frozenset) or not isinstance(inputs, Iterable | Sized):
+        raise ValueError(f"inputs must be a list of symbols, in the features' order, got {inputs!r:.80}")
+    names = [str(symbol) for symbol in inputs]
+    if repeated := sorted({name for name in names if names.count(name) > 1}):
+        raise ValueError(f"inputs lists {repeated} more than once: each symbol takes one feature")
+    return {name: feature for feature, name in enumerate(names)}
 
 
 def check_qubit_count(count: int) -> None:

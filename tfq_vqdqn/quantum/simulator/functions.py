@@ -40,7 +40,7 @@ def _polynomial(c: tuple[float, ...], x: Vector) -> Vector:
 
 @inline_kernel
 def cosine_and_sine(angle: Vector) -> tuple[Vector, Vector]:
-    """Both may have the wrong sign together."""
+    """The angle is reduced modulo π, so both may come out negated. For a half angle that is a global phase."""
     turns = nearest_whole(angle * (1 / math.pi))
     x = angle - turns * _PI_HIGH - turns * _PI_LOW
     x2 = x * x
@@ -65,7 +65,14 @@ def arctangent(x: Vector) -> Vector:
 
 
 @inline_kernel
+def is_nonzero(x: Vector) -> Vector:
+    """1 or 0. The two factors lift even the smallest float32 above 1."""
+    return smaller(absolute(x) * 1e30 * 1e30, 1)
+
+
+@inline_kernel
 def exponential(x: Vector) -> Vector:
+    """Clamped to the finite, positive range of float32."""
     x = larger(smaller(x, 88), -87)
     doublings = nearest_whole(x * (1 / _LOG_2))
     rest = x - doublings * _LOG_2_HIGH - doublings * (_LOG_2 - _LOG_2_HIGH)
