@@ -1,4 +1,5 @@
 import tomllib
+from pathlib import Path
 
 import pytest
 import tomli_w
@@ -6,6 +7,7 @@ from conftest import needs_tfq
 
 from tfq_vqdqn.experiments.configs.checking import checked
 from tfq_vqdqn.experiments.configs.sources import load_config, parse_assignment, preset_names
+from tfq_vqdqn.experiments.runs.folder import read_config
 
 CLEAN = 'preset = "radio-3"\n[agent]\ngamma = 0.7\n[optimizer]\nkind = "adam"\n'
 
@@ -97,3 +99,30 @@ def test_a_config_may_start_from_a_file_beside_it(tmp_path):
     (tmp_path / "mine.toml").write_text('preset = "mine.toml"')
     with pytest.raises(ValueError, match="starts from a file itself"):
         load_config(tmp_path / "mine.toml")
+
+
+@pytest.mark.parametrize("source", ["MiniGrid-Empty-5x5-v0", {"env": "MiniGrid-Empty-5x5-v0"}])
+def test_an_id_from_a_package_that_is_not_imported_gets_the_way_out(source):
+    with pytest.raises(ValueError, match="write 'PACKAGE:MiniGrid-Empty-5x5-v0'"):
+        checked(load_config(source))
+
+
+def test_dotted_keys_given_together_both_hold():
+    train = load_config("frozen-lake", {"train.episodes": 3, "train.steps": 5}).train
+    assert (train.episodes, train.steps) == (3, 5)
+
+
+def test_an_id_in_short_form_takes_dotted_options():
+    env = load_config({"env": "FrozenLake-v1", "env.options.is_slippery": False}).env
+    assert (env.id, env.options) == ("FrozenLake-v1", {"is_slippery": False})
+
+
+def test_the_users_own_options_are_merged_as_they_are():
+    first, second = {"Model": {"kind": "a", "size": 1}, "env": "x"}, {"Model": {"kind": "b"}, "device": False}
+    options = load_config({"env": {"id": "a:B", "options": first}}, {"env": {"options": second}}).env.options
+    assert options == {"Model": {"kind": "b", "size": 1}, "env": "x", "device": False}
+
+
+def test_stored_configs_keep_the_fingerprints_in_their_folders_names():
+    runs = [path.parent for path in (Path(__file__).parent / "stored").rglob("config.toml")]
+    assert len(runs) >= 3 and all(read_config(run).fingerprint() in run.parent.name for run in runs)

@@ -13,7 +13,12 @@ RunFolder = Annotated[Path, Argument(help="A run folder, or a saved agent.", met
 Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a config key. Repeatable.")]
 OwnCode = Annotated[
     list[str] | None,
-    Option("--env", metavar="MODULE:NAME", help="Your environment or other code, which stored files never import."),
+    Option(
+        "--env",
+        "--code",
+        metavar="MODULE:NAME",
+        help="Your environment, model or algorithm. A stored run imports only what you name here. Repeatable.",
+    ),
 ]
 Seeds = Annotated[int | None, Option(min=1, help="How many seeds.")]
 Workers = Annotated[int | None, Option(min=1, help="Local processes; by default one for each core.")]
@@ -21,7 +26,7 @@ Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Da
 
 
 def command(*words: str) -> str:
-    """As the user's shell takes it."""
+    """A `vqdqn` command line, quoted for the user's shell."""
     return (subprocess.list2cmdline if os.name == "nt" else shlex.join)(["vqdqn", *words])
 
 

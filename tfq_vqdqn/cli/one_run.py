@@ -17,7 +17,8 @@ from tfq_vqdqn.cli.arguments import (
     env_flags,
     overrides,
 )
-from tfq_vqdqn.experiments.configs.stored import code_in
+from tfq_vqdqn.experiments.configs.schema import Config
+from tfq_vqdqn.experiments.configs.stored import code_names
 from tfq_vqdqn.reporting.reports.terminal import print_evaluations
 
 # From this many steps, or a tenth as many episodes, the fused engine's first compilation pays for itself.
@@ -35,7 +36,6 @@ def train(
 ) -> None:
     """Train one agent into a run folder."""
     from tfq_vqdqn.common.files import slug
-    from tfq_vqdqn.experiments.configs.checking import checked
     from tfq_vqdqn.experiments.runs.folder import CONFIG, is_stored_config, read_config
     from tfq_vqdqn.experiments.runs.run import load_source, train_config
     from tfq_vqdqn.experiments.runs.verdict import beats_random, result_lines
@@ -44,24 +44,14 @@ def train(
         raise ValueError("name a preset, an environment or a .toml file; `vqdqn presets` lists the presets")
     flags = {key: value for key, value in {"seed": seed, "engine": engine}.items() if value is not None}
     if source is None:
-        read_config(Path(str(out)))
+        read_config(Path(str(out)))  # says what is wrong if this is no run folder
     config = load_source(source or Path(str(out), CONFIG), env or [], overrides(assignments), flags)
     out = out or Path("runs", f"{slug(str(source).removesuffix('.toml'))}-seed-{config.seed}")
 
-    own = env_flags([name for name in code_in(config, trains=True) if ":" in name])
-
-    def announce(config: Any) -> None:
-        slow = config.train.steps >= _SLOW_STEPS if config.train.steps else config.train.episodes >= _SLOW_STEPS / 10
-        if (
-            config.engine == "tfq"
-            and slow
-            and config.has_network
-            and checked(config.replace(engine="auto")).engine == "auto"
-        ):
-            print("Tip: --engine fused trains this model tens to hundreds of times faster.", file=sys.stderr)
+    own = env_flags([name for name in code_names(config.to_table()) if ":" in name])
 
     try:
-        result = train_config(config, out, resume, on_start=announce).result
+        result = train_config(config, out, resume, on_start=_suggest_fused_engine).result
     except (KeyboardInterrupt, SystemExit):
         if (out / CONFIG).exists():
             print(
@@ -76,8 +66,18 @@ def train(
         print()
     else:
         words = [source or str(out / CONFIG), *(part for text in assignments or [] for part in ("--set", text))]
-        words += own * is_stored_config(words[0])
+        if is_stored_config(words[0]):
+            words += own
         print(" To search for better settings:", command("tune", *words, "--out", f"{out}-search"))
+
+
+def _suggest_fused_engine(config: Config) -> None:
+    from tfq_vqdqn.experiments.configs.checking import checked
+
+    steps = config.train.steps or 10 * (config.train.episodes or 0)
+    is_slow = config.engine == "tfq" and config.has_network and steps >= _SLOW_STEPS
+    if is_slow and checked(config.replace(engine="auto")).engine == "auto":
+        print("Tip: --engine fused trains this model tens to hundreds of times faster.", file=sys.stderr)
 
 
 def evaluate(
@@ -96,16 +96,22 @@ def evaluate(
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     env: OwnCode = None,
 ) -> None:
-    """Play a run's agent greedily, without noise and on each device. Draws noise.png if there is a device."""
+    """Play a run's agent greedily, without noise and on each device.
+
+    It plays where the final test did: on the config's test.env, if there is one. With a device it draws noise.png.
+    """
     from tfq_vqdqn.experiments.runs.saved import SavedRun
 
     saved = SavedRun(run, env or [])
     make_env, seed = saved.env_maker(), saved.seed if seed is None else seed
     rates: dict[str, Any] = {"depolarizing": depolarizing, "readout": readout}
     names = [name for entry in device or [] for name in entry.lower().split(",")]
-    names += ["uniform"] * ((depolarizing != 0 or readout != 0) and "uniform" not in names)
+    if (depolarizing or readout) and "uniform" not in names:
+        names.append("uniform")
     if not names and (scale != 1 or mitigate):
         raise ValueError("--scale and --mitigate need a --device")
+    if shots and not names:
+        names = ["ideal"]
 
     from tfq_vqdqn.quantum.devices.device import Device
     from tfq_vqdqn.quantum.devices.options import DeviceOptions
@@ -122,10 +128,12 @@ def evaluate(
             ),
             seed,
         )
-        for name, count in itertools.product(names or ["ideal"] * bool(shots), shots or [1024])
+        for name, count in itertools.product(names, shots or [1024])
     ]
 
     agent = saved.agent
+    if saved.has_test_env:
+        print("Playing on the run's test.env.", file=sys.stderr)
     noiseless, *noisy = (
         agent.evaluate(make_env, episodes, chosen, seed, table=table).to_dict() for chosen in [None, *devices]
     )

@@ -1,10 +1,13 @@
 """Checks a config against its environment and devices, before TensorFlow loads."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import gymnasium as gym
 
 from tfq_vqdqn.algorithms.kinds import KINDS
 from tfq_vqdqn.algorithms.options import POLICY_GROUPS
 from tfq_vqdqn.common.settings import suggest
+from tfq_vqdqn.common.user_code import place_in_user_code
 from tfq_vqdqn.experiments.configs.environments import EnvMaker, env_maker
 from tfq_vqdqn.experiments.configs.schema import Config
 from tfq_vqdqn.models.engines import check_engine, has_tfq
@@ -28,7 +31,9 @@ def checked(config: Config, among_variants: bool = False, maker: EnvMaker | None
     A worker, where the environment may not be registered, passes its `maker`.
     """
     on_policy = KINDS[config.agent.kind].on_policy
-    with (maker or env_maker(config.env))() as env:
+    maker = maker or env_maker(config.env)
+    _check_other_envs(config, maker)
+    with maker() as env:
         layout, actions = Layout.of(env.observation_space), actions_of(env) if on_policy else discrete_actions(env)
         if not config.has_network:
             layout.check_tabular(len(actions))
@@ -70,6 +75,32 @@ def checked(config: Config, among_variants: bool = False, maker: EnvMaker | None
             raise ValueError(obstacle)
         config = config.replace(engine="tfq") if obstacle else config
     return config
+
+
+def _check_other_envs(config: Config, maker: EnvMaker) -> None:
+    """An agent can only play where the observations and actions are of the form that it was trained on."""
+    others = {key: other for key, other in config.envs.items() if other != config.env}
+    if not others:
+        return
+    with maker() as env:
+        trained_on = _form_of(env)
+    for key, other in others.items():
+        try:
+            with maker.of(other)() as env:
+                found = _form_of(env)
+                for part in trained_on:
+                    if found[part] != trained_on[part]:
+                        raise ValueError(f"its {part} differ from those of the training environment")
+        except ValueError as cause:
+            if place_in_user_code(cause):
+                raise
+            raise ValueError(f"{key}: {cause}") from None
+
+
+def _form_of(env: gym.Env) -> dict[str, Any]:
+    """Bounds are left out, since data from another period may well have others."""
+    layout, actions = Layout.of(env.observation_space), actions_of(env)
+    return {"observations": (layout.parts, layout.sizes), "actions": (type(actions), len(actions))}
 
 
 def fused_obstacle(config: Config, circuit: VariationalCircuit) -> str | None:

@@ -18,7 +18,7 @@ from tfq_vqdqn.quantum.circuits.variational import VariationalCircuit
 
 
 def custom_model(options: Any, env: gym.Env, seed: int) -> keras.Model:
-    """Built, with Keras's own initializers seeded too."""
+    """The factory's model, built. Keras's own initializers are seeded before the factory is called."""
     keras.utils.set_random_seed(derive_seed(seed, "keras"))
     try:
         model = code_of(options.factory, "model.factory")(env, seed, **options.options)
@@ -33,7 +33,7 @@ def custom_model(options: Any, env: gym.Env, seed: int) -> keras.Model:
 
 
 def _bound(model: keras.Model, env: gym.Env) -> REINFORCE:
-    """Builds the model and checks its outputs, through the agent that takes every kind of action and adds least."""
+    """Builds the model and checks its outputs. REINFORCE does so for any kind of action, and needs no critic."""
     agent = REINFORCE(model, critic="none")
     agent.bind(env)
     return agent
@@ -41,7 +41,8 @@ def _bound(model: keras.Model, env: gym.Env) -> REINFORCE:
 
 def try_out(options: Any, env: gym.Env) -> tuple[list[str], list[VariationalCircuit]]:
     """The model's weight groups and circuits. Raises if it does not fit the environment, or cannot be stored."""
-    agent = _bound(model := custom_model(options, env, 0), env)
+    model = custom_model(options, env, seed=0)
+    agent = _bound(model, env)
     with tempfile.TemporaryDirectory() as scratch:
         agent.save(path := Path(scratch, "model.keras"))
         try:

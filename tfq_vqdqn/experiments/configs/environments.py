@@ -17,29 +17,62 @@ from tfq_vqdqn.experiments.configs.schema import EnvConfig
 
 @dataclass(frozen=True)
 class EnvMaker:
-    """Call it for a new environment. It can be sent to a process that has not registered the environment."""
+    """Call it for a new environment. It can be sent to a process that has not registered the environment.
+
+    Attributes:
+        code: The spec, class or function behind each id and wrapper's name.
+    """
 
     config: EnvConfig
-    source: Any  # a registered spec, a class or a function
-    wrappers: tuple[Callable[..., gym.Env], ...]
+    code: dict[str, Any]
+
+    @property
+    def source(self) -> Any:
+        return self.code[self.config.id]
+
+    @property
+    def wrappers(self) -> list[Callable[..., gym.Env]]:
+        return [self.code[wrapper.name] for wrapper in self.config.wrappers]
+
+    def of(self, config: EnvConfig) -> "EnvMaker":
+        """The maker of another environment of the same run. Only code that this one lacks is looked up."""
+        code = dict(self.code)
+        if config.id not in code:
+            code[config.id] = _source(config.id)
+        for wrapper in config.wrappers:
+            if wrapper.name not in code:
+                code[wrapper.name] = _wrapper(wrapper.name)
+        return EnvMaker(config, code)
 
     def __call__(self) -> gym.Env:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)  # a study would repeat it for every seed
             make = partial(gym.make, self.source) if isinstance(self.source, EnvSpec) else self.source
             env = _made(make, self.config.options, f"env.options: cannot make {self.config.id}")
-        for wrap, (name, options) in zip(
-            self.wrappers, ((w.name, w.options) for w in self.config.wrappers), strict=True
-        ):
-            env = _made(partial(wrap, env), options, f"env.wrappers: cannot apply {name}")
+        for wrapper in self.config.wrappers:
+            wrap = partial(self.code[wrapper.name], env)
+            env = _made(wrap, wrapper.options, f"env.wrappers: cannot apply {wrapper.name}")
         return env
 
 
+def env_maker(config: EnvConfig, *others: EnvConfig) -> EnvMaker:
+    """The maker of `config`. It also carries the code of the `others`, so that `of` works for them in any process."""
+    maker = EnvMaker(config, {})
+    for each in (*others, config):
+        maker = maker.of(each)
+    return maker
+
+
+def make_env(config: EnvConfig) -> gym.Env:
+    return env_maker(config)()
+
+
 def _made(make: Callable[..., gym.Env], options: dict[str, Any], mistake: str) -> gym.Env:
+    """A wrong option becomes a ValueError that starts with `mistake`. An error in the user's code stays as it is."""
     try:
         return make(**options)
     except (TypeError, ValueError, KeyError, AssertionError, gym.error.Error) as cause:
-        # gymnasium raises a constructor's TypeError anew, from a place of its own.
+        # gymnasium wraps a constructor's TypeError in a new one, whose traceback lacks the user's line.
         original = cause.__context__ if "from the environment creator" in str(cause) else None
         if place_in_user_code(cause) or (original and place_in_user_code(original, inside=True)):
             raise original or cause from None
@@ -56,8 +89,10 @@ def known_env_id(name: str) -> str | None:
     return name if name in gym.registry else next((key for key in gym.registry if key.lower() == name.lower()), None)
 
 
-def env_maker(config: EnvConfig) -> EnvMaker:
-    return EnvMaker(config, _source(config.id), tuple(_wrapper(wrapper.name) for wrapper in config.wrappers))
+def how_to_name(env_id: str) -> str:
+    """The way out for an id that is not registered, which is most often because its package is not imported."""
+    name = env_id.rpartition(":")[2]
+    return f"If a package registers it on import, write 'PACKAGE:{name}'. Name a class of your own as 'module:Class'."
 
 
 def _source(env_id: str) -> Any:
@@ -66,11 +101,14 @@ def _source(env_id: str) -> Any:
         return env_id.function
     module, name = module_of(env_id, "env.id"), env_id.rpartition(":")[2]
     known = known_env_id(name)
-    if callable(own := module and (vars(module).get(name) if known else getattr(module, name, None))):
-        return own
+    if module:
+        # For a registered id, a module's own `__getattr__` is not asked: it might import something or warn.
+        own = vars(module).get(name) if known else getattr(module, name, None)
+        if callable(own):
+            return own
     if not known:
-        hint = suggest(name, registered_env_ids(), fallback="name your own as 'module:Class'")
-        raise ValueError(f"env.id: there is no environment {env_id!r}; {hint}")
+        hint = suggest(name, registered_env_ids(), fallback="no registered id is like it.")
+        raise ValueError(f"env.id: there is no environment {env_id!r}; {hint} {how_to_name(env_id)}")
     spec: Any = gym.registry[known]
     if isinstance(spec.entry_point, str) and not is_library(spec.entry_point.partition(":")[0]):
         spec = replace(spec, entry_point=load_env_creator(spec.entry_point))  # a worker has another __main__
@@ -85,7 +123,3 @@ def _wrapper(name: str) -> Callable[..., gym.Env]:
         hint = suggest(name, (one.__name__ for one in found.values()), fallback="name your own as 'module:Class'")
         raise ValueError(f"env.wrappers: gymnasium has no wrapper {name!r}; {hint}")
     return found[name.lower()]
-
-
-def make_env(config: EnvConfig) -> gym.Env:
-    return env_maker(config)()

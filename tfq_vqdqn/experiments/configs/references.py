@@ -17,20 +17,26 @@ class GivenCode(str):
 
 
 def as_reference(value: Any) -> str:
+    """A name as it is, or a callable as a `GivenCode`."""
     if isinstance(value, str):
         return value
     if not callable(value):
         raise ValueError(f"must be a name, or a function or class, got {value!r:.80}")
     inner = getattr(value, "func", value)
     name = f"{getattr(inner, '__module__', '')}:{getattr(inner, '__qualname__', type(inner).__name__)}"
-    # A lambda, a partial or a local function shares its name with others.
+    # A lambda, a partial or a local function shares its name with others, so a digest of its code is added.
     plain = inner is value and hasattr(value, "__qualname__") and "<" not in name
     reference = GivenCode(name if plain else f"{name}#{CodeIdentity(value).digest[:6]}")
     reference.function = value
     return reference
 
 
-Reference = Annotated[Any, BeforeValidator(as_reference), PlainSerializer(lambda name: name[:])]
+Reference = Annotated[Any, BeforeValidator(as_reference), PlainSerializer(str)]
+
+
+def bare_name(reference: object) -> str:
+    """The name without its module, which stays the same when code moves from a script into a module."""
+    return (as_reference(reference) if callable(reference) else str(reference)).rpartition(":")[2]
 
 
 def module_of(reference: str, key: str) -> Any:
@@ -45,6 +51,7 @@ def module_of(reference: str, key: str) -> Any:
 
 
 def code_of(reference: str, key: str) -> Callable[..., Any]:
+    """The function or class, imported if need be. `key` is the config key to name in an error."""
     if isinstance(reference, GivenCode):
         return reference.function
     found = getattr(module_of(reference, key), reference.rpartition(":")[2], None)

@@ -1,6 +1,5 @@
 """The schema of a run. Presets, users' files and a run folder's config.toml all follow it."""
 
-import json
 import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
@@ -10,8 +9,9 @@ from pydantic import BeforeValidator, Field, model_validator
 from tfq_vqdqn.algorithms.kinds import KINDS
 from tfq_vqdqn.algorithms.options import DQNOptions
 from tfq_vqdqn.common.settings import Count, NonNegative, Number, Positive, Settings, Share, Whole, one_of
-from tfq_vqdqn.experiments.configs.code_identity import short_digest
-from tfq_vqdqn.experiments.configs.references import Reference
+from tfq_vqdqn.experiments.configs.fingerprints import fingerprint
+from tfq_vqdqn.experiments.configs.references import Reference, bare_name
+from tfq_vqdqn.experiments.configs.tables import deep_merge
 from tfq_vqdqn.models.engines import default_engine
 from tfq_vqdqn.models.options import CircuitOptions, HybridOptions, MLPOptions
 from tfq_vqdqn.quantum.devices.options import MAX_SHOTS, DeviceOptions
@@ -31,17 +31,42 @@ class WrapperConfig(Settings):
 
 
 def _wrapper_table(value: Any) -> Any:
-    """A name alone will do, and options may stand beside it."""
+    """Writes out the short forms: a name alone, or a table with the options beside the name."""
     if isinstance(value, Mapping) and "options" not in value:
         options = {key: entry for key, entry in value.items() if key != "name"}
-        return {**({"name": value["name"]} if "name" in value else {}), "options": options}
+        return {"name": value["name"], "options": options} if "name" in value else {"options": options}
     return value if isinstance(value, Mapping | WrapperConfig) else {"name": value}
+
+
+Wrappers = tuple[Annotated[WrapperConfig, BeforeValidator(_wrapper_table)], ...]
+
+
+class EnvChanges(Settings):
+    """How the environment of the evaluations or of the final test differs from the training environment.
+
+    Attributes:
+        id: Another environment. It inherits the wrappers, but none of the options.
+        options: Merged into the training environment's.
+        wrappers: In place of the training environment's.
+    """
+
+    id: Reference | None = None
+    options: dict[str, Any] = Field(default_factory=dict)
+    wrappers: Wrappers | None = None
 
 
 class EnvConfig(Settings):
     id: Reference
     options: dict[str, Any] = Field(default_factory=dict)
-    wrappers: tuple[Annotated[WrapperConfig, BeforeValidator(_wrapper_table)], ...] = ()
+    wrappers: Wrappers = ()
+
+    def changed(self, changes: EnvChanges | None) -> "EnvConfig":
+        if changes is None:
+            return self
+        env_id = changes.id or self.id
+        inherited = self.options if bare_name(env_id) == bare_name(self.id) else {}
+        wrappers = self.wrappers if changes.wrappers is None else changes.wrappers
+        return EnvConfig(id=env_id, options=deep_merge(inherited, changes.options), wrappers=wrappers)
 
 
 class CustomModelConfig(Settings):
@@ -112,12 +137,20 @@ class TrainConfig(Settings):
         return self
 
     def share_used(self, steps: int, episodes: int) -> float:
+        """The fraction of the budget that training has used."""
         return min(1, max(steps / (self.steps or math.inf), episodes / (self.episodes or math.inf)))
+
+
+class EvaluationConfig(EvaluationOptions):
+    """Greedy play during training."""
+
+    env: EnvChanges | None = None
 
 
 class FinalTestConfig(Settings):
     """The returned agent's greedy play: once as it was trained, then on each device at each shot count."""
 
+    env: EnvChanges | None = None
     episodes: Count = 10
     steps: Whole = 0
     target: Number | None = None
@@ -139,35 +172,6 @@ _OPTIMIZERS = RMSpropConfig, PaperRMSpropConfig, AdamConfig, SGDConfig
 NETWORK_KEYS = ("model", "optimizer", "device", "classical_twin")
 
 
-# Keys that stored configs lack. At these values they stay out of the fingerprint, so that stored runs keep theirs.
-_LATER_DEFAULTS = {
-    "simulator": "aer",
-    "reupload": True,
-    "frozen": False,
-    "output_factor": 1.0,
-    "masks": True,
-    "same_episodes": False,
-    "wrappers": [],
-    "steps": 0,
-    "head": "linear",
-    "cut_returns": False,
-    "confirm_quickly": False,
-    "gap": 0.0,
-    "longest_run": 1,
-    "scale_rewards": False,
-    "decay_rates_to": 1.0,
-}
-
-
-def _without_later_defaults(value: Any) -> Any:
-    if isinstance(value, list):
-        return list(map(_without_later_defaults, value))
-    if not isinstance(value, dict):
-        return value
-    kept = {key: entry for key, entry in value.items() if (key, entry) not in _LATER_DEFAULTS.items()}
-    return {key: entry if key == "options" else _without_later_defaults(entry) for key, entry in kept.items()}
-
-
 class Config(Settings):
     description: str = ""
     seed: Whole = 0
@@ -179,7 +183,7 @@ class Config(Settings):
     optimizer: Annotated[Any, one_of(*_OPTIMIZERS)] = RMSpropConfig()
     device: DeviceEntry | None = None
     train: TrainConfig = TrainConfig(episodes=300)
-    evaluation: EvaluationOptions | None = None
+    evaluation: EvaluationConfig | None = None
     test: FinalTestConfig = FinalTestConfig()
 
     @model_validator(mode="after")
@@ -203,8 +207,21 @@ class Config(Settings):
         return self.has_network and self.model.kind != "mlp" and not self.classical_twin
 
     @property
+    def evaluation_env(self) -> EnvConfig:
+        return self.env.changed(self.evaluation.env if self.evaluation else None)
+
+    @property
+    def test_env(self) -> EnvConfig:
+        return self.env.changed(self.test.env)
+
+    @property
+    def envs(self) -> dict[str, EnvConfig]:
+        """The environments of training, evaluation and the final test, by their keys."""
+        return {"env": self.env, "evaluation.env": self.evaluation_env, "test.env": self.test_env}
+
+    @property
     def test_is_unsized(self) -> bool:
-        """Whether the final test may be made longer: nobody has chosen its length, and no device makes it dear."""
+        """Whether the final test may be made longer: its length was not given, and no device makes it slow."""
         return not (self.test.model_fields_set & {"episodes", "steps"} or self.device)
 
     @property
@@ -223,4 +240,4 @@ class Config(Settings):
         """Equal for configs that, on equal seeds, give equal results."""
         table = self.to_table()
         del table["description"], table["seed"], table["train"]["checkpoint_seconds"]
-        return short_digest(json.dumps(_without_later_defaults(table), sort_keys=True).encode())
+        return fingerprint(table)

@@ -1,94 +1,72 @@
-"""Configs as plain tables: their keys, and how one is laid over another."""
+"""Configs as plain nested dicts, called tables as in TOML, and the one spelling of their keys."""
 
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tfq_vqdqn.algorithms.kinds import KINDS
-from tfq_vqdqn.algorithms.options import AgentOptions
-from tfq_vqdqn.experiments.configs.references import as_reference
-
 Table = dict[str, Any]
 
-_DEFAULT_KINDS = {"agent": "dqn", "model": "circuit", "optimizer": "rmsprop", "exploration": "exponential"}
-# What a table keeps when its kind changes.
-_SHARED_KEYS = {
-    "gamma",
-    "exploration",
-    "max_episode_steps",
-    "learning_rate",
-    "learning_rates",
-    "loss",
-    "rescale",
-    "masks",
-}
-# Giving one of a pair replaces the other.
-_ALTERNATIVES = dict.fromkeys(("train", "evaluation", "test"), ("episodes", "steps")) | {
-    "model": ("hidden", "parameters")
-}
-# Tables whose keys are the user's own words, so that their case matters.
+# The keys inside these tables are the user's own words, so their letter case and dots are kept.
 _VERBATIM = ("options", "variants", "axes", "search")
+# `evaluation = false` and the like remove the table that an earlier layer set.
+REMOVABLE = ("device", "evaluation", "env")
 
 
 def normalised(table: Mapping[str, Any]) -> Table:
-    """Keys in lower case, and dotted keys as nested tables."""
+    """The table with lower-case keys, dotted keys as nested tables, and short forms written out."""
     result: Table = {}
-    for key, value in table.items():
-        head, dot, rest = str(key).partition(".")
-        head = head.strip().lower()
-        value = {rest: value} if dot else value
-        if isinstance(value, Mapping):
-            value = dict(value) if head in _VERBATIM else normalised(value)
-            value = overlaid(result[head], value) if isinstance(result.get(head), dict) else value
-        elif head in result:
-            raise ValueError(f"the key {head!r} is given twice")
-        result[head] = value
+    for written, value in table.items():
+        key, dot, rest = str(written).partition(".")
+        key = key.strip().lower()
+        value = _long_form(key, {rest: value} if dot else value)
+        if isinstance(value, dict) and isinstance(result.get(key), dict):
+            value = deep_merge(result[key], value)
+        elif key in result and not isinstance(value, dict):
+            raise ValueError(f"the key {key!r} is given twice")
+        result[key] = value
     return result
+
+
+def _long_form(key: str, value: Any) -> Any:
+    if isinstance(value, Mapping):
+        table = dict(value) if key in _VERBATIM else normalised(value)
+        if key == "env" and "factory" in table and "id" not in table:
+            table["id"] = table.pop("factory")
+        return table
+    if key in REMOVABLE and str(value).lower() in ("false", "none"):
+        return False
+    if key == "env" and (isinstance(value, str) or callable(value)):
+        return {"id": value}
+    if key == "device" and isinstance(value, str):
+        return {"name": value}
+    return value
+
+
+def deep_merge(base: Table, changes: Table) -> Table:
+    """Tables that both have are merged. Any other value in `changes` replaces the one in `base`."""
+    result = dict(base)
+    for key, value in changes.items():
+        both_are_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
+        result[key] = deep_merge(base[key], value) if both_are_tables else value
+    return result
+
+
+def section(table: Table, key: str) -> Table:
+    """The table under `key`, or an empty one if there is none. The schema reports a value of the wrong type."""
+    value = table.get(key)
+    return value if isinstance(value, dict) else {}
 
 
 def dotted_key(key: str) -> str:
-    """In lower case, but for the name of one of the user's own options."""
-    section, options, own = re.split(r"(?i)(\.options\.|$)", key, maxsplit=1)
-    return f"{section}{options}".lower() + own
+    """The key in lower case, except for the name of one of the user's own options."""
+    start, options, own_name = re.split(r"(?i)(\.options\.|$)", key, maxsplit=1)
+    return f"{start}{options}".lower() + own_name
 
 
 def dotted_keys(table: Table, prefix: str = "") -> Iterator[str]:
+    """The full key of every value in the table, such as "agent.exploration.end"."""
     for key, value in table.items():
-        yield from dotted_keys(value, f"{prefix}{key}.") if isinstance(value, dict) and value else [f"{prefix}{key}"]
-
-
-def bare_name(reference: object) -> str:
-    """Without the module in which it is found."""
-    return (as_reference(reference) if callable(reference) else str(reference)).rpartition(":")[2]
-
-
-def kind_of(table: Table, section: str) -> str:
-    entries = table.get(section)
-    return str(
-        entries.get("kind", _DEFAULT_KINDS[section]) if isinstance(entries, dict) else _DEFAULT_KINDS[section]
-    ).lower()
-
-
-def overlaid(base: Table, layer: Table) -> Table:
-    result = dict(base)
-    for key, value in layer.items():
-        old = result.get(key)
-        if isinstance(value, dict) and isinstance(old, dict) and (value or key != "learning_rates"):
-            if key in _DEFAULT_KINDS and "kind" in value and kind_of(layer, key) != kind_of(base, key):
-                old = {name: old[name] for name in old.keys() & _SHARED_KEYS}
-                if kind_of(layer, key) == "custom":
-                    old = {}
-                if key == "agent":
-                    fields = getattr(KINDS.get(kind_of(layer, key)), "options_class", AgentOptions).model_fields
-                    old = {name: entry for name, entry in old.items() if name in fields and name != "learning_rate"}
-            elif key == "model" and bare_name(value.get("factory", old.get("factory"))) != bare_name(
-                old.get("factory")
-            ):
-                old = {"kind": "custom"}
-            elif key == "env" and bare_name(value.get("id", old.get("id"))) != bare_name(old.get("id")):
-                old = {}
-            if value.keys() & set(pair := _ALTERNATIVES.get(key, ())):
-                old = {name: entry for name, entry in old.items() if name not in pair}
-            value = overlaid(old, value)
-        result[key] = value
-    return result
+        if isinstance(value, dict) and value:
+            yield from dotted_keys(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}"

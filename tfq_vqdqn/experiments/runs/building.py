@@ -1,4 +1,4 @@
-"""From a resolved config to a compiled agent."""
+"""From a checked config to a compiled agent."""
 
 import threading
 from typing import TYPE_CHECKING, Any
@@ -10,6 +10,7 @@ from tfq_vqdqn.algorithms.kinds import KINDS
 from tfq_vqdqn.algorithms.options import POLICY_GROUPS
 from tfq_vqdqn.experiments.configs.custom_model import custom_model
 from tfq_vqdqn.experiments.configs.schema import Config
+from tfq_vqdqn.experiments.runs.twin import classical_twin
 from tfq_vqdqn.models.backend import keras
 from tfq_vqdqn.models.hybrid import Hybrid
 from tfq_vqdqn.models.mlp import MLP
@@ -27,36 +28,24 @@ _OPTIMIZERS = {
     "sgd": keras.optimizers.SGD,
 }
 _MODELS: dict[str, Any] = {"circuit": QNetwork, "hybrid": Hybrid, "mlp": MLP}
-_spare = threading.local()
+_last_built = threading.local()
 
 
 def build_agent(config: Config, env: gym.Env, recycle: str | None = None) -> Agent:
-    """If `recycle` names the same code as last time, the thread's network gets new weights, which is far quicker."""
-    agent_class = KINDS[config.agent.kind].agent_class
+    """A compiled agent for a checked config.
+
+    `recycle` is the digest of the user's code. If it and the model are the same as in this thread's last call, that
+    call's network gets new weights and is used again, which is far quicker than building one.
+    """
+    agent_class, options = KINDS[config.agent.kind].agent_class, dict(config.agent)
     if not config.has_network:
-        return agent_class(env, seed=config.seed, **dict(config.agent))
-    key = recycle, config.env, config.model, config.classical_twin
-    recycle = None if config.model.kind == "custom" else recycle
-    if recycle and getattr(_spare, "key", None) == key:
-        network = _spare.network
-        network.initialize(config.seed)
+        return agent_class(env, seed=config.seed, **options)
+    if recycle and config.model.kind != "custom":
+        network, changes = _recycled(config, env, recycle)
     else:
-        network = _build_network(config, env)
-        if recycle:
-            _spare.key, _spare.network = key, network
-    options, on_policy = dict(config.agent), KINDS[config.agent.kind].on_policy
-    if config.classical_twin and options.get("critic") == "circuit":
-        options["critic"] = "network"
-    agent = agent_class(network, seed=config.seed, **options)
-    settings = config.optimizer.model_dump(exclude_none=True)
-    optimizer, loss, rates = (_OPTIMIZERS[settings.pop("kind")], settings.pop("loss"), settings.pop("learning_rates"))
-    agent.compile(
-        optimizer(**settings),
-        *[] if on_policy else [loss],
-        engine="tfq" if config.engine == "tfq" else "fused",
-        learning_rates={k: rate for k, rate in rates.items() if k in POLICY_GROUPS or not config.classical_twin},
-        device=run_device(config.device, config.seed),
-    )
+        network, changes = _network_and_changes(config, env)
+    agent = agent_class(network, seed=config.seed, **(options | changes))
+    _compile(agent, config)
     agent.bind(env)
     return agent
 
@@ -69,14 +58,37 @@ def run_device(options: DeviceOptions | None, seed: int) -> "Device | None":
     return Device.for_run(options, seed)
 
 
-def _build_network(config: Config, env: gym.Env) -> keras.Model:
+def _compile(agent: Any, config: Config) -> None:
+    settings = config.optimizer.model_dump(exclude_none=True)
+    kind, loss, rates = settings.pop("kind"), settings.pop("loss"), settings.pop("learning_rates")
+    if config.classical_twin:
+        rates = {group: rate for group, rate in rates.items() if group in POLICY_GROUPS}
+    arguments = {
+        "engine": "tfq" if config.engine == "tfq" else "fused",
+        "learning_rates": rates,
+        "device": run_device(config.device, config.seed),
+    }
+    if not KINDS[config.agent.kind].on_policy:
+        arguments["loss"] = loss
+    agent.compile(_OPTIMIZERS[kind](**settings), **arguments)
+
+
+def _recycled(config: Config, env: gym.Env, code: str) -> tuple[keras.Model, dict[str, Any]]:
+    # A twin's size depends on the agent's critic, and so on its options.
+    key = code, config.env, config.model, config.agent if config.classical_twin else None
+    if getattr(_last_built, "key", None) == key:
+        _last_built.network.initialize(config.seed)
+    else:
+        _last_built.network, _last_built.changes = _network_and_changes(config, env)
+        _last_built.key = key
+    return _last_built.network, _last_built.changes
+
+
+def _network_and_changes(config: Config, env: gym.Env) -> tuple[keras.Model, dict[str, Any]]:
+    """The network to train, and the changes to the agent's options that a classical twin needs."""
     options = config.model
     if options.kind == "custom":
         model = custom_model(options, env, config.seed)
     else:
         model = _MODELS[options.kind].for_env(env, seed=config.seed, **dict(options))
-    if not config.classical_twin:
-        return model
-    bits = getattr(getattr(model, "encoding", None), "kind", None) == "basis"
-    inputs = {"encoding": "basis" if bits else "onehot", "rescale": getattr(options, "rescale", "observed")}
-    return MLP.for_env(env, seed=config.seed, parameters=model.count_params(), activation="tanh", **inputs)
+    return classical_twin(model, config, env) if config.classical_twin else (model, {})

@@ -17,7 +17,7 @@ _SHARE_OF_TIME = 0.05
 
 
 class Checkpoint(keras.callbacks.Callback):
-    """Saves between episodes, and at the pulses of a long one."""
+    """Saves the agent every few seconds: between episodes, or within a long one when `fit` calls `on_pulse`."""
 
     def __init__(self, path: Path, seconds: float, evaluation: GreedyEvaluation | None) -> None:
         super().__init__()
@@ -27,7 +27,7 @@ class Checkpoint(keras.callbacks.Callback):
         self._signal: int | None = None
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        if logs["finished"]:  # else the run is about to end, and would not go on from here
+        if logs["finished"]:  # an episode that was cut short is the run's last, so there is nothing to resume
             self.on_pulse()
 
     def on_pulse(self) -> None:
@@ -49,7 +49,8 @@ class Checkpoint(keras.callbacks.Callback):
         finally:
             self.model.notes = notes
         ended = time.monotonic()
-        self._due = ended + (self._seconds and max(self._seconds, (ended - began) / _SHARE_OF_TIME))
+        if self._seconds:
+            self._due = ended + max(self._seconds, (ended - began) / _SHARE_OF_TIME)
 
     def _stop(self) -> None:
         assert self._signal
@@ -68,7 +69,7 @@ class Checkpoint(keras.callbacks.Callback):
         def note(number: int, frame: Any) -> None:
             self._signal = number
             restore()
-            if self._evaluation and self._evaluation.playing:  # which may take long, and cannot be saved halfway
+            if self._evaluation and self._evaluation.playing:  # an evaluation may be long, and cannot be saved
                 self._stop()
 
         for number in previous:

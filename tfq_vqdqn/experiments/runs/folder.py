@@ -14,10 +14,11 @@ import tomli_w
 
 from tfq_vqdqn.common.files import MODEL_FILE, VERSIONS
 from tfq_vqdqn.experiments.configs.schema import Config
-from tfq_vqdqn.experiments.configs.sources import stored_config
+from tfq_vqdqn.experiments.configs.sources import read_toml
+from tfq_vqdqn.experiments.configs.tables import normalised
+from tfq_vqdqn.experiments.runs.formats import FORMAT, migrated
 from tfq_vqdqn.models.engines import has_tfq
 
-FORMAT = 2
 CONFIG, EPISODES, CHECKPOINT = "config.toml", "episodes.csv", "checkpoint.keras"
 # Written last, so it marks a finished run.
 RESULT = "result.json"
@@ -32,6 +33,7 @@ class Damaged(ValueError):
 
 
 def opening_files(config: Config) -> dict[str, str]:
+    """The text of each file that is written before training, by name."""
     return {
         VERSIONS: as_json({"python": platform.python_version(), **library_versions()}),
         CONFIG: tomli_w.dumps(config.to_table()),
@@ -39,6 +41,7 @@ def opening_files(config: Config) -> dict[str, str]:
 
 
 def closing_files(log: Mapping[str, Sequence[Any]], result: Mapping[str, Any]) -> dict[str, str]:
+    """The text of each file that is written after the final test, in the order of writing."""
     table = io.StringIO()
     rows = ((episode, *row) for episode, row in enumerate(zip(*log.values(), strict=True)))
     csv.writer(table, lineterminator="\n").writerows([("episode", *log), *rows])
@@ -60,20 +63,26 @@ def read_json(path: Path) -> dict[str, Any]:
     return dict(content)
 
 
+def read_result(folder: Path) -> dict[str, Any]:
+    """The content of result.json, with the keys and meanings of the present format."""
+    return migrated(read_json(folder / RESULT))
+
+
 def is_stored_config(source: Any) -> bool:
     """Whether this is the config file of a run folder."""
     return isinstance(source, str | Path) and Path(source).name == CONFIG and Path(source).with_name(VERSIONS).exists()
 
 
 def read_config(folder: Path) -> Config:
+    """A stored config is complete, so reading it follows no preset, makes no environment and imports nothing."""
     if not (folder / CONFIG).is_file() or not (folder / VERSIONS).is_file():
         raise ValueError(f"{folder} is not a run folder: it lacks {CONFIG} or {VERSIONS}")
     read_json(folder / VERSIONS)
-    return stored_config(folder / CONFIG)
+    return Config(**normalised(read_toml(folder / CONFIG)))
 
 
 def is_finished(folder: Path) -> bool:
-    """Whether the run's results are all there. A crash of the machine can leave files that are named but empty."""
+    """Whether the run's results are all there. A crash of the machine can leave empty files."""
     try:
         whole = all((folder / name).stat().st_size for name in (CONFIG, VERSIONS, EPISODES, MODEL_FILE))
         return whole and "mean_return" in read_json(folder / RESULT)
@@ -82,7 +91,7 @@ def is_finished(folder: Path) -> bool:
 
 
 def read_versions(folder: Path) -> dict[str, str]:
-    """Those of the libraries with which the run was made."""
+    """The versions of the libraries with which the run was made."""
     return {name: number for name, number in read_json(folder / VERSIONS).items() if name not in ("format", "python")}
 
 
@@ -99,9 +108,8 @@ def read_episodes(folder: Path) -> Any:
 
     try:
         table = pd.read_csv(folder / EPISODES, index_col="episode", encoding="utf-8-sig", float_precision="round_trip")
-        whole = len(table) == read_json(folder / RESULT)["episodes"] and table[
-            ["return", "steps", "finished"]
-        ].notna().all(axis=None)
+        has_every_row = len(table) == read_json(folder / RESULT)["episodes"]
+        whole = has_every_row and table[["return", "steps", "finished"]].notna().all(axis=None)
     except (ValueError, KeyError):
         whole = False
     if not whole:

@@ -15,7 +15,7 @@ class ParameterCounts(NamedTuple):
         circuit_parameters: Those in circuit layers.
         classical_parameters: The rest, such as Dense layers, output scales and a policy's `log_std`.
         critic_parameters: The critic's, whether it is a circuit or a network.
-        trained_parameters: All that training changes: the critic's count, and frozen ones do not.
+        trained_parameters: All that training changes, with the critic's and without frozen ones.
     """
 
     parameters: int
@@ -31,7 +31,8 @@ def count_parameters(agent: Any) -> ParameterCounts:
     in_actor = agent.count_params()
     in_circuits = total_size(weight for layer in circuits for weight in layer.weights)
     in_critic = 0 if critic is None else critic.count_params()
-    frozen = sum(total_size(model.non_trainable_weights) for model in (network, critic) if model is not None)
+    models = [model for model in (network, critic) if model is not None]
+    frozen = sum(model.count_params() - total_size(model.trainable_weights) for model in models)
     return ParameterCounts(in_actor, in_circuits, in_actor - in_circuits, in_critic, in_actor + in_critic - frozen)
 
 

@@ -5,12 +5,12 @@ from typing import Any
 from tfq_vqdqn.experiments.configs.schema import Config
 from tfq_vqdqn.models.backend import keras
 
-# Setting a Keras rate costs as much as many fused steps.
+# The rate falls in stages, since setting it in Keras costs as much as many fused steps.
 _LEVELS = 50
 
 
 class RateDecay(keras.callbacks.Callback):
-    """Linearly, between episodes. The rate follows from the agent's counts, so a resumed run needs no state."""
+    """Lowers it linearly, between episodes. The rate follows from the agent's counts, so resuming needs no state."""
 
     def __init__(self, config: Config) -> None:
         super().__init__()

@@ -11,10 +11,12 @@ from tfq_vqdqn.common.display import Rows, Summarised
 from tfq_vqdqn.common.files import MODEL_FILE, is_empty, locked, write_text
 from tfq_vqdqn.common.user_code import with_place
 from tfq_vqdqn.experiments.configs.environments import env_maker, make_env
+from tfq_vqdqn.experiments.configs.merging import merged
+from tfq_vqdqn.experiments.configs.references import bare_name
 from tfq_vqdqn.experiments.configs.schema import Config
-from tfq_vqdqn.experiments.configs.sources import Source, load_config, merge
-from tfq_vqdqn.experiments.configs.stored import with_named_code
-from tfq_vqdqn.experiments.configs.tables import bare_name
+from tfq_vqdqn.experiments.configs.sources import Source, load_config
+from tfq_vqdqn.experiments.configs.stored import code_entries, code_names, put_in_code, refuse_unnamed_code
+from tfq_vqdqn.experiments.configs.tables import normalised
 from tfq_vqdqn.experiments.runs import folder
 from tfq_vqdqn.experiments.runs.verdict import result_lines
 
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
     from tfq_vqdqn.algorithms.agent import Agent
 
 LAST_GOOD = "last-good.keras"
-# A study's seeds average out short tests. A single run has only its own.
+# A single run has no other seeds to average over, so its test is longer than that of a study's run.
 _TEST_STEPS = 50_000
 
 
@@ -63,10 +65,20 @@ def train(
         run = vq.train("frozen-lake", seed=0, engine="fused", overrides={"model.layers": 4})
 
     Args:
+        source: What to train.
+        seed, engine, episodes, steps: Short for the overrides `seed`, `engine`, `train.episodes` and `train.steps`.
         out: A new or empty folder for the config, checkpoints, model, episodes and pictures.
         resume: Go on with the run in `out`, to the same end as if it had never stopped.
         overrides: Config keys to change, dotted or nested.
+        callbacks: Keras callbacks, as for `fit`.
+        verbose: 0 hides the progress bar.
         code: If `source` is a run folder's config, the code of yours that it needs, as "module:name" or callables.
+
+    Returns:
+        The `Run`, with the trained agent and its final test's result.
+
+    Raises:
+        ValueError: Before any training, if the config cannot run or `out` holds another run.
     """
     given = {"seed": seed, "engine": engine, "train.episodes": episodes, "train.steps": steps}
     config = load_source(
@@ -79,18 +91,17 @@ def load_source(source: Source, code: Sequence[Any], *overrides: Mapping[str, An
     """As `load_config`, but a run folder's config uses only the code that `code` or `overrides` names."""
     if not folder.is_stored_config(source):
         if code:
-            raise ValueError("--env and code= are for a stored run; any other source names its code itself")
+            raise ValueError("--code, --env and code= are for a stored run; any other source names its code itself")
         config = load_config(source, *overrides)
         return config.replace(test=config.test.replace(steps=_TEST_STEPS)) if config.test_is_unsized else config
-    config = load_config(folder.read_config(Path(str(source)).parent).to_table(), *overrides)
-    return with_named_code(config, [*code, *_code_named_in(overrides)], trains=True)
-
-
-def _code_named_in(overrides: Sequence[Mapping[str, Any]]) -> list[Any]:
-    tables = (merge({}, layer) for layer in overrides)
-    return [
-        t[key][name] for t in tables for key, name in (("env", "id"), ("model", "factory")) if name in t.get(key, {})
-    ]
+    table = folder.read_config(Path(str(source)).parent).to_table()
+    changes = [normalised(layer) for layer in overrides]
+    for other_env in put_in_code(table, code):
+        table["env"]["id"] = other_env
+    # Checked before loading, since the general settings make the environment.
+    named = [*code, *(name for layer in changes for name in code_names(layer))]
+    refuse_unnamed_code(merged([table, *changes]), named)
+    return load_config(table, *changes)
 
 
 def train_config(
@@ -101,7 +112,7 @@ def train_config(
     verbose: int = 1,
     on_start: Callable[[Config], None] = lambda config: None,
 ) -> Run:
-    """`on_start` is given the resolved config once nothing stands in the run's way."""
+    """`on_start` is called with the checked config, just before training starts."""
     from tfq_vqdqn.experiments.configs.checking import checked
 
     if resume and not out:
@@ -129,30 +140,31 @@ def _open_folder(out: Path, config: Config, resume: bool) -> None:
 
 
 def _identity(config: Config) -> tuple[str, int]:
-    """Whichever module the user's code is now found in, and however long the final test."""
-    config = config.replace(test=config.test.replace(steps=0), env=config.env.replace(id=bare_name(config.env.id)))
-    if config.has_network and config.model.kind == "custom":
-        config = config.replace(model=config.model.replace(factory=bare_name(config.model.factory)))
-    return config.fingerprint(), config.seed
+    """What a resumed run must share with the stored one. The user's code may have moved, and the test be longer."""
+    table = config.replace(test=config.test.replace(steps=0)).to_table()
+    for entry in code_entries(table):
+        entry.table[entry.key] = f"moved:{bare_name(entry.name)}"
+    return Config(**table).fingerprint(), config.seed
 
 
 def _run(config: Config, out: Path | None, callbacks: Sequence[Any], verbose: int) -> Run:
     from tfq_vqdqn.algorithms.loading import load
     from tfq_vqdqn.experiments.runs.building import build_agent
-    from tfq_vqdqn.experiments.runs.training import Outcome, random_play, train_and_test
+    from tfq_vqdqn.experiments.runs.training import Outcome, train_and_test
     from tfq_vqdqn.models.backend import keras
 
     checkpoint = out and out / folder.CHECKPOINT
     if out and folder.is_finished(out):
         agent = load(out)
-        outcome = Outcome(folder.read_episodes(out).to_dict("list"), folder.read_json(out / folder.RESULT))
+        outcome = Outcome(folder.read_episodes(out).to_dict("list"), folder.read_result(out))
     else:
         make = env_maker(config.env)
         with make() as env:
             agent = load(checkpoint) if checkpoint and checkpoint.exists() else build_agent(config, env)
             try:
-                outcome = train_and_test(agent, env, make, config, checkpoint, callbacks, verbose)
-                outcome.result["random"] = random_play(agent, env, config)
+                outcome = train_and_test(
+                    agent, env, make, config, checkpoint, callbacks, verbose, with_random_play=True
+                )
             except ValueError as failure:
                 if not out:
                     raise
@@ -167,12 +179,13 @@ def _run(config: Config, out: Path | None, callbacks: Sequence[Any], verbose: in
         checkpoint.unlink(missing_ok=True)
         _draw_pictures(checkpoint.parent, agent, config, outcome.log)
     history = keras.callbacks.History()
-    history.epoch, history.history = (list(range(agent.episodes)), {name: list(c) for name, c in outcome.log.items()})
+    history.epoch = list(range(agent.episodes))
+    history.history = {name: list(column) for name, column in outcome.log.items()}
     return Run(agent, history, outcome.result, config, out)
 
 
 def _draw_pictures(out: Path, agent: "Agent", config: Config, log: Mapping[str, Sequence[Any]]) -> None:
-    """Those that are missing. The results are safe by now, and no picture is worth an error."""
+    """Draws those that are missing. The results are saved by now, so a picture that fails only warns."""
     from tfq_vqdqn.reporting.pictures.analysis import descriptors_in_training
     from tfq_vqdqn.reporting.pictures.run import learning_curve, policy_picture
 

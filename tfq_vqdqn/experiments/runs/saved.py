@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from tfq_vqdqn.experiments.configs.environments import EnvMaker, env_maker
-from tfq_vqdqn.experiments.configs.schema import EnvConfig
-from tfq_vqdqn.experiments.configs.stored import with_named_code
+from tfq_vqdqn.experiments.configs.schema import Config, EnvConfig
+from tfq_vqdqn.experiments.configs.stored import put_in_code, refuse_unnamed_code
 from tfq_vqdqn.experiments.runs.folder import read_finished_config
 
 
@@ -22,20 +22,31 @@ class SavedRun:
     def seed(self) -> int:
         return int((self._config or self.agent).seed)
 
+    @property
+    def has_test_env(self) -> bool:
+        return self._config is not None and self._config.test_env != self._config.env
+
     @cached_property
     def agent(self) -> Any:
         """On the fused engine where that can run it, since only its values are needed."""
         from tfq_vqdqn.algorithms.loading import load
 
         agent: Any = load(self._path, compile=False)
-        with suppress(ValueError):  # too large
+        with suppress(ValueError):  # the circuit is too large for that engine
             if agent.engine != "table":
                 agent.compile(engine="fused")
         return agent
 
     def env_maker(self) -> EnvMaker:
+        """For a run folder, that of the final test. A name in `code` that the config lacks takes its place."""
         if self._config:
-            return env_maker(with_named_code(self._config, self._code, trains=False).env)
+            table = self._config.to_table()
+            other_envs = put_in_code(table, self._code)
+            played = Config(**table).test_env
+            if other_envs:
+                played = played.replace(id=other_envs[-1])
+            refuse_unnamed_code({"env": played.model_dump(mode="json")}, self._code)
+            return env_maker(played)
         if len(self._code) != 1:
             raise ValueError(
                 "a saved agent needs one --env: an id such as CartPole-v1, module:Class or module:function"
@@ -43,5 +54,5 @@ class SavedRun:
         return env_maker(EnvConfig(id=self._code[0]))
 
     def beside(self, name: str) -> Path:
-        """Where to put what is made from it."""
+        """The path for a file that is made from the run, such as a picture."""
         return self._path / name if self._config else self._path.with_name(f"{self._path.stem}-{name}")

@@ -34,7 +34,8 @@ class Sweep(Summarised):
 
     def draw(self, path: str | Path | None = None) -> Figure:
         figure = sweep_picture(self.table)
-        figure.write(*[Path(path)] if path else [])
+        if path:
+            figure.write(Path(path))
         return figure
 
     def described(self) -> tuple[str, Rows]:
@@ -83,7 +84,7 @@ def analyze_sweep(
 
 
 def analyze_config(config: Config, asked: Sampling) -> tuple[Analysis, int]:
-    """With its number of layers, or 1 if that is not known. A built-in model needs no TensorFlow for this."""
+    """The analysis, and the number of layers (1 if it is not known). A built-in model needs no TensorFlow for this."""
     if not config.quantum:
         raise ValueError("this config has no circuit to analyse")
     with make_env(config.env) as env:

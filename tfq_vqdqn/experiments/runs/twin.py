@@ -1,0 +1,39 @@
+"""The classical twin of a quantum agent: neural networks that train as many parameters, the critic's included."""
+
+from typing import Any
+
+import gymnasium as gym
+
+from tfq_vqdqn.algorithms.kinds import KINDS
+from tfq_vqdqn.experiments.configs.schema import Config
+from tfq_vqdqn.experiments.runs.parameters import count_parameters, total_size
+from tfq_vqdqn.models.backend import keras
+from tfq_vqdqn.models.mlp import MLP
+
+
+def classical_twin(model: keras.Model, config: Config, env: gym.Env) -> tuple[keras.Model, dict[str, Any]]:
+    """A network in the place of `model`, and changes to the agent's options that replace a circuit critic too.
+
+    Each network has one hidden layer, of the width that comes nearest. A critic that is a network already stays.
+    """
+    takes_bits = getattr(getattr(model, "encoding", None), "kind", None) == "basis"
+    twin = MLP.for_env(
+        env,
+        seed=config.seed,
+        parameters=max(1, total_size(model.trainable_weights)),
+        activation="tanh",
+        encoding="basis" if takes_bits else "onehot",
+        rescale=getattr(config.model, "rescale", "observed"),
+    )
+    if getattr(config.agent, "critic", None) != "circuit":
+        return twin, {}
+
+    def trained_with(actor: keras.Model, **changes: Any) -> int:
+        agent = KINDS[config.agent.kind].agent_class(actor, seed=config.seed, **(dict(config.agent) | changes))
+        agent.bind(env)
+        return count_parameters(agent).trained_parameters
+
+    # The count grows linearly with the critic's width, so two widths give the one that matches.
+    at_one, at_two = (trained_with(twin, critic="network", critic_hidden=[width]) for width in (1, 2))
+    width = 1 + round((trained_with(model) - at_one) / (at_two - at_one))
+    return twin, {"critic": "network", "critic_hidden": [max(1, width)]}
