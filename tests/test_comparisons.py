@@ -140,3 +140,8 @@ def test_an_endless_task_is_played_once_each_to_evaluate_to_test_and_at_random()
 
     result = vq.train(Endless, steps=2000, overrides={"agent.kind": "q-learning"}, verbose=0).result
     assert (result["evaluation_steps"], result["test_episodes"], Endless.steps) == (10_000, 1, 32_000)
+
+
+def test_a_test_environment_must_normalise_observations_as_training_does():
+    with pytest.raises(ValueError, match=r"test\.env: its NormalizeObservation wrappers differ"):
+        checked(load_config({"env": Side, "env.wrappers": ["NormalizeObservation"], "test.env.wrappers": []}))

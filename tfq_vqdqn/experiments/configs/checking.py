@@ -14,6 +14,7 @@ from tfq_vqdqn.models.engines import check_engine, has_tfq
 from tfq_vqdqn.models.plans import plan_model
 from tfq_vqdqn.quantum.circuits.variational import VariationalCircuit
 from tfq_vqdqn.quantum.devices.options import DeviceOptions
+from tfq_vqdqn.rl.envs.wrappers import layers_of
 from tfq_vqdqn.rl.spaces.actions import ContinuousActions, actions_of, discrete_actions
 from tfq_vqdqn.rl.spaces.layout import Layout
 
@@ -100,7 +101,13 @@ def _check_other_envs(config: Config, maker: EnvMaker) -> None:
 def _form_of(env: gym.Env) -> dict[str, Any]:
     """Bounds are left out, since data from another period may well have others."""
     layout, actions = Layout.of(env.observation_space), actions_of(env)
-    return {"observations": (layout.parts, layout.sizes), "actions": (type(actions), len(actions))}
+    return {
+        "observations": (layout.parts, layout.sizes),
+        "actions": (type(actions), len(actions), getattr(actions, "sizes", None)),
+        "NormalizeObservation wrappers": sum(
+            isinstance(layer, gym.wrappers.NormalizeObservation) for layer in layers_of(env)
+        ),
+    }
 
 
 def fused_obstacle(config: Config, circuit: VariationalCircuit) -> str | None:

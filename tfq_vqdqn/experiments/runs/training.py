@@ -39,8 +39,12 @@ def train_and_test(
     callbacks: Sequence[keras.callbacks.Callback] = (),
     verbose: int = 0,
     with_random_play: bool = False,
+    diagnostics: bool = True,
 ) -> Outcome:
-    """`agent` is new, or loaded from a checkpoint of this config. `env` is one of those that `make_env` makes."""
+    """`agent` is new, or loaded from a checkpoint of this config. `env` is one of those that `make_env` makes.
+
+    Without `diagnostics`, the result has no Q-value errors and no sampled return, which a search does not need.
+    """
     tester = Tester(agent, make_env, config)
     with tester.evaluation() as evaluation, ExitStack() as stack:
         listeners = [evaluation] if evaluation else []
@@ -69,7 +73,7 @@ def train_and_test(
         **count_parameters(agent)._asdict(),
         **tested,
         **_costs_of_solving(bool(tested["solved"]), agent, evaluation),
-        **(q_errors(agent, env) if agent.gives_q_values else {}),
+        **(q_errors(agent, env) if diagnostics and agent.gives_q_values else {}),
         "steps": agent.steps,
         "episodes": agent.episodes,
         "evaluation_steps": evaluation_steps,
