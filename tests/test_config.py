@@ -71,14 +71,27 @@ def test_mistakes_name_the_key_and_the_near_match(assignment, cause):
         checked(load_config("frozen-lake", parse_assignment(assignment)))
 
 
-def test_changing_a_kind_drops_what_no_longer_applies():
+def test_a_tabular_agent_inherits_the_discount_but_not_the_model():
     table = load_config("frozen-lake", {"agent.kind": "sarsa"}).to_table()
-    assert table["agent"]["gamma"] == load_config("frozen-lake").agent.gamma and "model" not in table
-    assert checked(load_config("cartpole", {"model.kind": "mlp"})).optimizer.learning_rates == {}
-    assert load_config("frozen-lake", {"train.steps": 5}).train.episodes is None
-    assert load_config("frozen-lake", {"evaluation": False}).evaluation is None
+    assert table["agent"]["gamma"] == 0.8 and "model" not in table
+
+
+def test_a_tabular_agent_refuses_a_model_given_with_it():
     with pytest.raises(ValueError, match="cannot take model"):
         load_config("frozen-lake", {"agent.kind": "sarsa", "model.layers": 2})
+
+
+def test_another_kind_of_model_inherits_no_rates_of_weight_groups():
+    assert load_config("cartpole").optimizer.learning_rates
+    assert load_config("cartpole", {"model.kind": "mlp"}).optimizer.learning_rates == {}
+
+
+def test_a_budget_in_steps_replaces_one_in_episodes():
+    assert load_config("paper-frozen-lake", {"train.steps": 5}).train.episodes is None
+
+
+def test_false_removes_an_inherited_table():
+    assert load_config("frozen-lake", {"evaluation": False}).evaluation is None
 
 
 @needs_tfq
@@ -93,9 +106,16 @@ def test_a_config_may_start_from_a_file_beside_it(tmp_path):
     (tmp_path / "mine.toml").write_text('Preset = "best.toml"\nagent.n_step = 2')
     config = load_config(tmp_path / "mine.toml")
     assert (config.agent.gamma, config.agent.n_step, config.seed) == (0.25, 2, 0)
+
+
+def test_a_config_may_not_start_from_a_stored_one(tmp_path):
+    (tmp_path / "config.toml").write_text('env = "planted:Task"')
     (tmp_path / "versions.json").touch()
     with pytest.raises(ValueError, match="stored run"):
-        load_config(tmp_path / "mine.toml")
+        load_config({"preset": tmp_path / "config.toml"})
+
+
+def test_a_config_may_not_start_from_itself(tmp_path):
     (tmp_path / "mine.toml").write_text('preset = "mine.toml"')
     with pytest.raises(ValueError, match="starts from a file itself"):
         load_config(tmp_path / "mine.toml")

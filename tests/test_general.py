@@ -51,7 +51,7 @@ def test_the_heads_follow_their_formula_on_both_engines(head, bias, reference):
     np.testing.assert_allclose(flat(fused), flat(expected), atol=2e-4)
 
 
-def test_random_actions_are_held_for_n_steps_with_a_chance_of_one_in_n():
+def test_random_actions_are_held_for_n_steps_with_probability_one_in_n():
     env = Scripted(length=6000, actions=gym.spaces.Discrete(500))
     agent = vq.DQN(vq.MLP.for_env(env, hidden=[]), exploration=ALWAYS, longest_run=8, warmup=10**6, seed=0)
     agent.compile(engine="fused")

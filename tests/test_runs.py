@@ -19,33 +19,43 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
-def test_a_run_folder_is_complete_and_never_overwritten(tmp_path):
-    run = vq.train("radio-3", seed=2, engine="fused", episodes=4, out=tmp_path, verbose=0)
-    files = contents(tmp_path)
-    assert files.keys() - {".lock"} == {
-        *(
-            "config.toml",
-            "versions.json",
-            "model.keras",
-            "episodes.csv",
-            "result.json",
-            "learning-curve.png",
-            "policy.png",
-        )
-    }
-    assert run.result["parameters"] == 21 and len(files["episodes.csv"].splitlines()) == 5
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    return vq.train("radio-3", seed=2, engine="fused", episodes=4, out=tmp_path_factory.mktemp("run"), verbose=0)
+
+
+def test_a_run_folder_is_complete(finished):
+    files = contents(finished.folder)
+    results = {"config.toml", "versions.json", "model.keras", "episodes.csv", "result.json"}
+    assert files.keys() - {".lock"} == results | {"learning-curve.png", "policy.png"}
+    assert json.loads(files["result.json"])["parameters"] == 21 and len(files["episodes.csv"].splitlines()) == 5
+
+
+def test_a_run_folder_is_never_overwritten(finished):
     with pytest.raises(ValueError, match="never overwritten"):
-        vq.train("radio-3", out=tmp_path)
+        vq.train("radio-3", out=finished.folder)
+
+
+def test_resuming_with_other_settings_names_them(finished):
     with pytest.raises(ValueError, match="differs in agent, seed"):
-        vq.train(tmp_path / "config.toml", seed=3, overrides={"agent.gamma": 0.1}, out=tmp_path, resume=True)
-    with locked(tmp_path), pytest.raises(ValueError, match="another process"):
-        vq.train(tmp_path / "config.toml", out=tmp_path, resume=True)
-    for again in (
-        vq.train(tmp_path / "config.toml", out=tmp_path, resume=True),
-        vq.train(tmp_path / "config.toml", verbose=0),
-    ):
-        np.testing.assert_equal(again.history.history, run.history.history)
-    assert contents(tmp_path) == files
+        vq.train(finished.folder / "config.toml", 3, overrides={"agent.gamma": 0.1}, out=finished.folder, resume=True)
+
+
+def test_a_folder_in_use_cannot_be_resumed(finished):
+    with locked(finished.folder), pytest.raises(ValueError, match="another process"):
+        vq.train(finished.folder / "config.toml", out=finished.folder, resume=True)
+
+
+def test_resuming_a_finished_run_returns_it_and_changes_no_file(finished):
+    before = contents(finished.folder)
+    again = vq.train(finished.folder / "config.toml", out=finished.folder, resume=True)
+    np.testing.assert_equal(again.history.history, finished.history.history)
+    assert contents(finished.folder) == before
+
+
+def test_a_stored_config_repeats_its_run(finished):
+    again = vq.train(finished.folder / "config.toml", verbose=0)
+    np.testing.assert_equal(again.history.history, finished.history.history)
 
 
 def test_twenty_kills_end_as_an_unbroken_run(engine, tmp_path):
