@@ -1,0 +1,2 @@
+from .layer import CircuitLayer as CircuitLayer
+from .qnode import accelerate as accelerate
