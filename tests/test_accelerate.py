@@ -241,7 +241,7 @@ GENERATOR, COUNTER, LOG = np.random.default_rng(0), itertools.count(), []
         lambda: random.random(),
         lambda: np.random.rand(),
         lambda: qml.numpy.random.uniform(),
-        lambda: qml.math.random.uniform(),
+        lambda: qml.math.random.uniform(like="numpy"),
         lambda: GENERATOR.random(),
         lambda: torch.rand(()),
         lambda: torch.zeros(()).uniform_(),

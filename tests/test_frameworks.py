@@ -246,6 +246,7 @@ def test_the_ppo_example_trains_its_circuit():
 def test_the_dqn_example_learns_the_same_in_its_fast_and_slow_forms():
     example = runpy.run_path(str(ROOT / "examples/pennylane_dqn.py"))
     fast = example["circuit"]
-    weights = [example["train"](form, steps=8, batch_size=4)[0].state_dict() for form in (fast, example["qnode"])]
-    torch.testing.assert_close(*weights, atol=1e-3, rtol=0)
-    assert fast.slow_because is None
+    networks = [example["train"](form, steps=8, batch_size=4)[0] for form in (fast, example["qnode"])]
+    assert fast.slow_because is None and (networks[0].scales != 1).any()
+    # Adam turns rounding errors into steps on angles that have no effect, so compare Q-values and not weights.
+    torch.testing.assert_close(*(network(torch.tensor(uniform(5, 4))) for network in networks), atol=1e-3, rtol=0)

@@ -61,7 +61,7 @@ def function(
 
     @jax.jit
     def evaluate(weights: jax.Array, x: jax.Array) -> jax.Array:
-        symbol_values = jnp.insert(weights, 0, 1)[weight_index] * jnp.insert(x, 0, 1, axis=-1)[..., feature_index]
+        symbol_values = _after_one(weights)[weight_index] * _after_one(x)[..., feature_index]
         return run(symbol_values.astype(jnp.float32)).astype(jnp.result_type(weights, x, float))
 
     def circuit_function(weights: Any, x: Any = ()) -> jax.Array:
@@ -77,6 +77,11 @@ def function(
 
     circuit_function.weight_names = weight_names  # type: ignore[attr-defined]
     return circuit_function
+
+
+def _after_one(values: jax.Array) -> jax.Array:
+    """A circuit numbers its weights and features from 1, and entry 0 is the constant 1."""
+    return jnp.concatenate([jnp.ones((*values.shape[:-1], 1), values.dtype), values], -1)
 
 
 def _operation(quantum: QuantumFunction) -> Callable[[jax.Array], jax.Array]:

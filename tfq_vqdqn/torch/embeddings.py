@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from scipy.linalg import hadamard
 
-# A rotation, as its PennyLane name, wires and angle; or a CNOT, with no angle.
+# A gate's PennyLane name, its wires, and its angle if it is a rotation.
 type Gate = tuple[str, tuple[object, ...], torch.Tensor | None]
 
 

@@ -35,7 +35,7 @@ _OTHERS = set(
 _FACTORIES = set("arange eye full linspace ones tensor zeros ones_like zeros_like".split())
 # A snapshot's key fixes the answers to these.
 _PROPERTIES = set(
-    "device dim dtype is_complex is_cuda is_floating_point is_sparse len ndim ndimension numel requires_grad "
+    "device dim dtype is_complex is_conj is_cuda is_floating_point is_sparse len ndim ndimension numel requires_grad "
     "result_type shape size".split()
 )
 _READS = set("array bool index item numpy tolist".split())

@@ -44,7 +44,7 @@ class Measurement(NamedTuple):
 
 
 class Structure(NamedTuple):
-    """All of a circuit but its angles. Gates are given by name and wires."""
+    """All of a circuit but its angles. Gates are given by name and wires, a rotation's controls first."""
 
     gates: tuple[tuple[str, tuple[Any, ...]], ...]
     measurements: tuple[Measurement, ...]
@@ -119,6 +119,11 @@ def _gates(operation: Any) -> Iterator[Gate]:
         if angle.ndim > 1 or angle.is_complex():
             raise ValueError(f"{name} takes a real angle or a batch of them, got {angle.dtype} {tuple(angle.shape)}")
         yield name, tuple(operation.wires), angle
+    elif isinstance(operation, qml.ops.Controlled) and _KNOWN_GATES.get(type(operation.base)) in _ROTATIONS:
+        controls = dict(zip(operation.control_wires, operation.control_values, strict=True))
+        flips: list[Gate] = [("PauliX", (wire,), None) for wire, value in controls.items() if not value]
+        ((name, wires, angle),) = _gates(operation.base)
+        yield from [*flips, (name, (*controls, *wires), angle), *flips]
     elif isinstance(operation, qml.BasisState):
         angles = _tensor(operation.data[0], operation).detach().double() * math.pi
         yield from (("RX", (wire,), angle) for wire, angle in zip(operation.wires, angles.unbind(), strict=True))
@@ -183,9 +188,11 @@ class Simulated:
         operations = []
         for name, wires in structure.gates:
             if name in _ROTATIONS:
+                *controls, target = map(qubit, wires)
                 symbols.append(sympy.Symbol(f"angle{len(symbols)}"))
-            gate = _ROTATIONS[name](symbols[-1]) if name in _ROTATIONS else _FIXED_GATES[name]
-            operations.append(gate.on(*map(qubit, wires)))
+                operations.append(_ROTATIONS[name](symbols[-1]).on(target).controlled_by(*controls))
+            else:
+                operations.append(_FIXED_GATES[name].on(*map(qubit, wires)))
 
         # Each measurement is a linear function of the expectation values of some Pauli words.
         words, blocks = zip(*map(_as_pauli_words, structure.measurements), strict=True)
