@@ -221,7 +221,8 @@ def test_a_keras_3_step_follows_the_gradient(keras_run):
 
 def test_a_keras_3_model_loads_with_its_trained_weights(keras_run):
     scale, angle = keras_run["trained"]
-    np.testing.assert_allclose(keras_run["reloaded"], np.cos(scale * np.array(keras_run["features"]) + angle), atol=1e-5)
+    expected = np.cos(scale * np.array(keras_run["features"]) + angle)
+    np.testing.assert_allclose(keras_run["reloaded"], expected, atol=1e-5)
     assert json.loads(keras_run["config"]["circuit"])["inputs"] == {"x": 0}
 
 

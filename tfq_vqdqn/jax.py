@@ -56,7 +56,8 @@ def function(
     if symbols:
         per_sample = VariationalCircuit(original.circuit, original.observables, symbols, qubits=original.qubits)
         quantum = QuantumFunction(per_sample, device=device)
-    weight_index, feature_index = np.array([original.sources[symbol] for symbol in symbols], int).reshape(-1, 2).T
+    sources = np.array([original.sources[symbol] for symbol in symbols], np.int32)  # valid with and without x64
+    weight_index, feature_index = sources.reshape(-1, 2).T
     run = _operation(quantum)
 
     @jax.jit

@@ -26,7 +26,8 @@ _CASTS = set("as_tensor cpu double float int long to type type_as".split())
 _ELEMENTWISE = set(
     "abs acos add arccos arcsin arctan arctan2 asin atan atan2 ceil clamp clip cos cosh detach div divide eq exp floor "
     "floordiv fmod ge gt le log log1p lt maximum minimum mod mul multiply ne neg negative pow radd rdiv relu remainder "
-    "rmul round rpow rsub rtruediv sigmoid sign sin sinh softplus sqrt square sub subtract tan tanh truediv where".split()
+    "rmul round rpow rsub rtruediv sigmoid sign sin sinh softplus sqrt square sub subtract tan tanh "
+    "truediv where".split()
 )
 _OTHERS = set(
     "all amax amin any cumsum dot einsum linalg_norm linalg_vector_norm linear matmul max mean min mm mv norm "

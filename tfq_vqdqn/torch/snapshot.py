@@ -235,7 +235,7 @@ def _describer(kind: type) -> Callable[[Snapshot, Any], None] | None:
 def _is_pure(function: Any) -> bool:
     # A user's wrapper may carry the name of the library function that it wraps.
     if isinstance(function, types.FunctionType):
-        if not function.__globals__.get("__name__", "").partition(".")[0] in (*_LIBRARIES, "autograd"):
+        if function.__globals__.get("__name__", "").partition(".")[0] not in (*_LIBRARIES, "autograd"):
             return False
         function = inspect.unwrap(function)
     name = getattr(function, "__name__", "")

@@ -143,10 +143,14 @@ def _check_decomposable(operation: Any) -> None:
         raise refusal("RandomLayers without a seed", "give it one")
     if isinstance(operation, qml.ops.Pow) and operation.data and not isinstance(operation.z, int):
         raise refusal(f"the fractional power {operation.name}", "scale the angle instead")
-    trained = [value for value in operation.data if isinstance(value, torch.Tensor) and value.requires_grad]
+    trained = _trained(operation)
     takes_arrays = isinstance(operation, qml.MottonenStatePreparation) or "Unitary" in operation.name
     if trained and (takes_arrays or any(value.is_complex() for value in trained)):
         raise refusal(f"gradients through the matrix or state of {operation.name}")
+
+
+def _trained(operator: Any) -> list[torch.Tensor]:
+    return [value for value in operator.data if isinstance(value, torch.Tensor) and value.requires_grad]
 
 
 def _measurement(measurement: Any, device_wires: Any) -> Measurement:
@@ -162,7 +166,7 @@ def _measurement(measurement: Any, device_wires: Any) -> Measurement:
         return Measurement(wires=tuple(wires))
     if not isinstance(measurement, qml.measurements.ExpectationMP) or observable is None:
         raise refusal(f"the measurement {name}", "it covers qml.expval and qml.probs")
-    if observable.batch_size or any(isinstance(value, torch.Tensor) and value.requires_grad for value in observable.data):
+    if observable.batch_size or _trained(observable):
         raise refusal(f"trainable or batched coefficients in {observable.name}", "multiply the results by them instead")
     sentence = observable.pauli_rep
     if sentence is None:
