@@ -1,39 +1,55 @@
 """Proximal policy optimisation."""
 
-from tfq_vqdqn.algorithms.on_policy import OnPolicyAgent
-from tfq_vqdqn.algorithms.options import PPOOptions
-from tfq_vqdqn.algorithms.policy_losses import clipped_loss
-from tfq_vqdqn.algorithms.policy_update import Experience
-from tfq_vqdqn.models.backend import tf
-from tfq_vqdqn.rl.buffers.rollout import Rollout, Steps
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+import tfq_vqdqn as vq
+from tfq_vqdqn import Count, Positive, Share
+from tfq_vqdqn.algorithms.policy_gradient import PolicyGradient
 
 
-class PPO(OnPolicyAgent):
-    """PPO with GAE, for Discrete, MultiDiscrete and Box actions.
+class PPO(PolicyGradient, kind="ppo"):
+    """PPO with generalised advantage estimation, for discrete, multi-discrete and continuous actions.
 
         agent = vq.PPO(vq.Hybrid.for_env(env, seed=0), environments=8, seed=0)
-        agent.compile(keras.optimizers.Adam(0.01), engine="fused")
+        agent.compile(vq.keras.optimizers.Adam(0.01), engine="fused")
         agent.fit(lambda: gym.make("Pendulum-v1"), steps=100_000)
 
-    The model is the actor. The options are those of `PPOOptions`; `critic` may also be a Keras model.
+    To change it, override `policy_loss`, `loss` or `learn`. `Agent` and `PolicyGradient` describe the other arguments.
+
+    Args:
+        rollout: Steps between updates, over all environments. Half of Stable-Baselines3's.
+        batch_size: Steps in one batch. Circuits run sooner on larger ones than its 64.
+        epochs: Passes over each rollout. 4 is from CleanQRL.
+        gae_lambda: At 0 advantages rest on the critic's next value, and at 1 on all the later rewards.
+        clip: How far from 1 the ratio of an action's new and old probability may move and still be rewarded.
     """
 
-    options_class = PPOOptions
+    critic: Literal["network", "circuit"] = "network"
+    rollout: Annotated[Count, Field(le=10**7)] = 1024
+    batch_size: Count = 256
+    epochs: Count = 4
+    gae_lambda: Share = 0.95
+    clip: Positive = 0.2
 
-    def has_enough(self, rollout: Rollout) -> bool:
-        return bool(rollout.steps >= self.options.rollout)
-
-    def learn(self, steps: Steps) -> tuple[list[float], None]:
-        options, losses = self.options, []
-        features, experience = self.experience(steps, steps.real, options.gae_lambda)
-        # Several environments may overshoot the rollout a little. The spare steps join the other batches.
-        batches = max(1, len(features) // options.batch_size)
-        for _ in range(options.epochs):
-            order = self._generator.permutation(len(features))
+    def learn(self, step: vq.Transition) -> float | None:
+        self.buffer.add(step, *step.next_state)
+        if len(self.buffer) < self.options.rollout:
+            return None
+        size, losses = len(self.buffer), []
+        data = self.training_data(self.buffer.take(), self.gae_lambda)
+        batches = max(1, size // self.batch_size)  # any spare steps join the other batches
+        for _ in range(self.epochs):
+            order = self.rng.permutation(size)
             for batch in range(batches):
                 rows = order[batch::batches]
-                losses.append(self.update(features[rows], Experience(*(column.take(rows, 0) for column in experience))))
-        return losses, None
+                losses.append(self.update(**{name: column.take(rows, 0) for name, column in data.items()}))
+        return float(np.mean(losses))
 
-    def policy_loss(self, log_chances: tf.Tensor, old_log_chances: tf.Tensor, advantages: tf.Tensor) -> tf.Tensor:
-        return clipped_loss(log_chances, old_log_chances, advantages, self.options.clip)
+    def policy_loss(self, log_probs: Any, old_log_probs: Any, advantages: Any) -> Any:
+        tf = vq.tf
+        ratios = tf.exp(log_probs - old_log_probs)
+        clipped = tf.clip_by_value(ratios, 1 - self.clip, 1 + self.clip)
+        return -tf.reduce_mean(tf.minimum(ratios * advantages, clipped * advantages))

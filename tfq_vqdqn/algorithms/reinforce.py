@@ -1,33 +1,33 @@
 """Monte Carlo policy gradients."""
 
-import numpy as np
+from typing import Any
 
-from tfq_vqdqn.algorithms.on_policy import OnPolicyAgent
-from tfq_vqdqn.algorithms.options import REINFORCEOptions
-from tfq_vqdqn.algorithms.policy_losses import reinforce_loss
-from tfq_vqdqn.models.backend import tf
-from tfq_vqdqn.rl.buffers.rollout import Rollout, Steps
+import tfq_vqdqn as vq
+from tfq_vqdqn import Count
+from tfq_vqdqn.algorithms.policy_gradient import PolicyGradient
 
 
-class REINFORCE(OnPolicyAgent):
+class REINFORCE(PolicyGradient, kind="reinforce"):
     """One update for every few whole episodes, on each step's discounted return less the baseline's value.
 
         agent = vq.REINFORCE(vq.QNetwork.for_env(env, seed=0), batch_episodes=10, seed=0)
-        agent.compile(keras.optimizers.Adam(0.01), engine="fused")
+        agent.compile(vq.keras.optimizers.Adam(0.01), engine="fused")
         agent.fit(env, episodes=500)
 
-    The options are those of `REINFORCEOptions`; `critic`, which is the baseline, may also be a Keras model.
+    The baseline is the `critic`. With "none", a time limit counts as an end, since there is no value to go on from.
+    `Agent` and `PolicyGradient` describe the other arguments.
+
+    Args:
+        batch_episodes: Episodes in one update. 10 is from TensorFlow Quantum's tutorial.
     """
 
-    options_class = REINFORCEOptions
+    batch_episodes: Count = 10
 
-    def has_enough(self, rollout: Rollout) -> bool:
-        return bool(rollout.episodes >= self.options.batch_episodes)
+    def learn(self, step: vq.Transition) -> float | None:
+        self.buffer.add(step, *step.next_state)
+        if self.buffer.episodes < self.options.batch_episodes:
+            return None
+        return self.update(**self.training_data(self.buffer.take(whole_episodes=True), gae_lambda=1.0))
 
-    def learn(self, steps: Steps) -> tuple[list[float], Steps]:
-        complete = np.logical_or.accumulate(steps.ended[::-1])[::-1]
-        loss = self.update(*self.experience(steps, steps.real & complete, smoothing=1.0))
-        return [loss], steps._replace(real=steps.real & ~complete)
-
-    def policy_loss(self, log_chances: tf.Tensor, old_log_chances: tf.Tensor, advantages: tf.Tensor) -> tf.Tensor:
-        return reinforce_loss(log_chances, advantages)
+    def policy_loss(self, log_probs: Any, old_log_probs: Any, advantages: Any) -> Any:
+        return -vq.tf.reduce_mean(log_probs * advantages)

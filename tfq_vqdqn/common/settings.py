@@ -3,7 +3,7 @@
 import difflib
 import inspect
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal, Self, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args, get_origin
 
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -34,6 +34,8 @@ class Settings(BaseModel):
     """Immutable options. A mistake raises a ValueError that names the key and the near match."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    # What another library calls an option, and what to write here.
+    other_names: ClassVar[Mapping[str, str]] = {}
 
     def __init__(self, /, **values: Any) -> None:
         try:
@@ -48,7 +50,9 @@ class Settings(BaseModel):
             return values
         checked, problems = dict(values), []
         for key, value in values.items():
-            if key not in cls.model_fields:
+            if key not in cls.model_fields and key in cls.other_names:
+                problems.append((key, f"that is Stable-Baselines3's name; here it is {cls.other_names[key]}"))
+            elif key not in cls.model_fields:
                 problems.append((key, f"unknown key; {suggest(key, cls.model_fields)}"))
             elif (words := _words(cls.model_fields[key].annotation)) and isinstance(value, str):
                 checked[key] = value.lower()

@@ -1,6 +1,6 @@
-"""All that a policy-gradient agent trains, as one Keras model."""
+"""All that an agent trains, as one Keras model; and the critics that can be made for it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,31 +14,51 @@ from tfq_vqdqn.rl.spaces.encoding import Encoding
 
 @register
 class ActorCritic(keras.Model):
-    """Calling it calls the actor. The critic takes the actor's features. `spreads` counts the Gaussian's `log_std`."""
+    """The model that acts, with further models such as a critic, and vectors of weights such as a Gaussian's `log_std`.
+
+    Calling it calls the actor. Its weights are the actor's, the other models' and last the vectors.
+    """
 
     def __init__(
-        self, actor: keras.Model, critic: keras.Model | None, spreads: int, name: str = "actor_critic"
+        self,
+        actor: keras.Model,
+        models: Mapping[str, keras.Model],
+        vector_sizes: Mapping[str, int],
+        name: str = "actor_critic",
     ) -> None:
         super().__init__(name=name, autocast=False)
-        self.actor, self.critic = actor, critic
-        self.log_std = self.add_weight("log_std", [spreads], "float32", "zeros") if spreads else None
+        self.actor = actor
+        self.model_names, self.vector_names = tuple(models), tuple(vector_sizes)
+        for key, value in [*models.items(), *vector_sizes.items()]:
+            if not key.isidentifier() or key.startswith("_") or hasattr(self, key):
+                raise ValueError(f"{key!r} cannot be the name of a model or variable: choose another")
+            setattr(self, key, value if key in models else self.add_weight(key, [value], "float32", "zeros"))
         self.built = True
 
     def call(self, observations: Any) -> tf.Tensor:
         return self.actor(observations)
 
     def get_config(self) -> dict[str, Any]:
-        models = {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in ("actor", "critic")}
-        return {**models, "spreads": 0 if self.log_std is None else self.log_std.shape[0], "name": self.name}
+        serialize = keras.saving.serialize_keras_object
+        return {
+            "actor": serialize(self.actor),
+            "models": [[key, serialize(getattr(self, key))] for key in self.model_names],
+            "vector_sizes": [[key, getattr(self, key).shape[0]] for key in self.vector_names],
+            "name": self.name,
+        }
 
     def get_build_config(self) -> None:
         """Its parts build themselves."""
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "ActorCritic":
-        return cls(
-            **{**config, **{key: keras.saving.deserialize_keras_object(config[key]) for key in ("actor", "critic")}}
-        )
+        if "spreads" in config:  # format 2 had one optional critic and one optional vector
+            models = [["critic", config["critic"]]] if config["critic"] else []
+            sizes = [["log_std", config["spreads"]]] if config["spreads"] else []
+            config = {**config, "models": models, "vector_sizes": sizes}
+        deserialize = keras.saving.deserialize_keras_object
+        others = {key: deserialize(model) for key, model in config["models"]}
+        return cls(deserialize(config["actor"]), others, dict(config["vector_sizes"]), config["name"])
 
 
 def new_critic(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from tfq_vqdqn.common.settings import Positive, Settings, suggest
+from tfq_vqdqn.models.actor_critic import ActorCritic
 from tfq_vqdqn.models.backend import keras, tf
 from tfq_vqdqn.models.circuit_layer import circuit_layers
 from tfq_vqdqn.models.engines import Engine, check_engine, default_engine
@@ -65,10 +66,11 @@ def weight_groups(model: keras.Model, variable: tf.Variable) -> list[str]:
     """The names of the layers that hold it, and last its own, such as "output_scale"."""
     layers = [layer for layer in all_layers(model)[1:] if any(variable is weight for weight in layer.weights)]
     holders = [layer.name for layer in layers if not layer.name.startswith("pqc")]
-    if getattr(model, "critic", None) in layers:
-        if isinstance(layers[-1], keras.layers.Dense):  # it shares no group with the actor's layers
-            return ["critic"]
-        holders.insert(0, "critic")
+    for name in model.model_names if isinstance(model, ActorCritic) else ():
+        if getattr(model, name) in layers:
+            if isinstance(layers[-1], keras.layers.Dense):  # a critic's share no group with the actor's
+                return [name]
+            holders.insert(0, name)
     # "parameters" is what TFQ's PQC calls its angles.
     return [*holders, *variable.name.removesuffix(":0").replace("parameters", "angles").split("/")]
 

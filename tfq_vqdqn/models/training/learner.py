@@ -1,210 +1,298 @@
-"""What every algorithm on a Keras model needs. An algorithm adds only its loss, and its way of gathering steps."""
+"""An algorithm's view of its Keras models: outputs, gradients and an optimizer step, whichever engine runs them."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tfq_vqdqn.common.forks import reentrant_lock
-from tfq_vqdqn.models.actor_critic import ActorCritic
-from tfq_vqdqn.models.backend import keras, tf
+from tfq_vqdqn.models.backend import keras
 from tfq_vqdqn.models.circuit_layer import Executor, circuit_layers
 from tfq_vqdqn.models.engines import Engine, has_tfq
-from tfq_vqdqn.models.keras_internals import Graph, build_optimizer
+from tfq_vqdqn.models.keras_internals import build_optimizer
 from tfq_vqdqn.models.mlp import MLP
-from tfq_vqdqn.models.model_inputs import call_on_features
+from tfq_vqdqn.models.model_inputs import count_outputs
 from tfq_vqdqn.models.on_device import shifted_steps
 from tfq_vqdqn.models.on_kernels import circuit_stage
 from tfq_vqdqn.models.qnetwork import QNetwork
-from tfq_vqdqn.models.staging import chain_of, has_penalties, staged
+from tfq_vqdqn.models.staging import has_penalties
 from tfq_vqdqn.models.training.compile_settings import CompileSettings, own_engine
 from tfq_vqdqn.models.training.flat_optimizer import runs_flat
-from tfq_vqdqn.models.training.mirror import Mirror
-from tfq_vqdqn.models.training.predictor import KernelPredictor, Predictor, new_predictor
+from tfq_vqdqn.models.training.graph_backend import GraphBackend
+from tfq_vqdqn.models.training.kernel_backend import KernelBackend
+from tfq_vqdqn.models.training.parts import NETWORK, Loss, Objective, Parts
 
 if TYPE_CHECKING:
     from tfq_vqdqn.quantum.devices.device import Device
 
-_NOT_FINITE = "the update is not finite"
+type Backend = KernelBackend | GraphBackend
 
 
 class Learner:
-    """Owns a model's weights, the settings of `compile`, and where it all runs.
+    """`agent.learner`: the models of a `NetworkAgent` and their optimizer, on NumPy arrays.
+
+        q = self.learner.outputs(batch.next_observations, target=True)
+        loss = self.learner.minimise(self.loss, {"network": batch.observations}, targets=targets)
+
+    The agent's own model is called "network". In `setup`, an algorithm may add further models and variables. All are
+    trained by the one optimizer from `compile`, in which `learning_rates` can name each of them.
 
     Attributes:
-        lock: Held by whoever uses the weights, so that threads take turns.
-        width: The number of features, once that is known.
-        device: The training device, with a stream of shots of its own.
-        mirror: The kernels' copy of the weights and optimizer, while they train it.
-        missing_device: The name of a training device that a file could not hold.
+        circuits_run: How many circuits these calls would have taken on hardware.
     """
 
-    def __init__(self, model: keras.Model) -> None:
-        self.model, self.lock = model, reentrant_lock()
-        self.width = 0
+    def __init__(self, model: keras.Model, seed: int) -> None:
+        self.parts = Parts(model)
         self.settings: CompileSettings | None = None
-        self.device: Device | None = None
-        self.mirror: Mirror | None = None
-        self.missing_device: str | None = None
-        self._trainable: list[tf.Variable] = []
-        self._factors: list[float] = []
-        self._predictors: dict[Device | None, Predictor] = {}
+        self.device: Device | None = None  # the training device, with a stream of shots of its own
+        self.missing_device: str | None = None  # the name of a training device that a file could not hold
+        self.is_built = False
+        self.circuits_run = 0
+        self._seed = seed
+        self._backend: Backend | None = None
+        self._predictors: dict[Device | None, Backend] = {}
+        self._trainable: list[int] = []
+        self._circuits: dict[str, tuple[int, int]] = {}
+        self._target: list[np.ndarray] = []  # while no backend holds it
+
+    # For an algorithm's `setup`.
+
+    def add_model(self, name: str, model: keras.Model, inputs: int | None = None) -> int:
+        """Adds a model such as a critic, and returns its number of outputs. A loaded agent keeps its stored one.
+
+        Args:
+            inputs: How many features it takes. The default is as many as the network.
+        """
+        self.parts.widths[name] = inputs or self.parts.widths[NETWORK]
+        return count_outputs(self.parts.models.setdefault(name, model), self.parts.widths[name])
+
+    def add_variable(self, name: str, initial: Sequence[float] | np.ndarray) -> None:
+        """Adds a trained vector, such as a Gaussian's `log_std`. Losses find it beside the models' outputs."""
+        self.parts.initial_values[name] = np.array(initial, np.float32).ravel()
+
+    # For an algorithm's `act` and `learn`. These run on the training engine and device.
+
+    def outputs(self, features: Any, model: str = NETWORK, target: bool = False) -> np.ndarray:
+        """A model's outputs for a batch of features, with the target weights if `target` is set."""
+        features = np.asarray(features, np.float32)
+        self.circuits_run += len(features) * self._circuits[model][0]
+        return self.backend.outputs(model, features, target)
+
+    def variable(self, name: str) -> np.ndarray:
+        """The present value of a vector from `add_variable`."""
+        if self._backend:
+            return self._backend.variable(name)
+        return self.parts.variables[name].numpy()
+
+    def input_gradients(self, features: Any, cotangents: Any, model: str = NETWORK) -> np.ndarray:
+        """The gradient of sum(cotangents * outputs) with respect to the features."""
+        features = np.asarray(features, np.float32)
+        self.circuits_run += len(features) * sum(self._circuits[model])
+        return self.backend.input_gradients(model, features, np.asarray(cotangents, np.float32))
+
+    def minimise(self, loss: Loss, inputs: Mapping[str, Any], **data: Any) -> float:
+        """One step of the optimizer on a loss that is written in TensorFlow.
+
+        Args:
+            loss: `loss(outputs, **data)` gives a scalar tensor. `outputs` has each model's outputs and each variable,
+                by name. The function is traced once, so pass whatever changes between calls as `data`.
+            inputs: The features for each model that the loss needs, by the model's name.
+            data: Arrays, such as actions and targets. No gradient flows through them.
+
+        Returns:
+            The loss before the step.
+
+        Raises:
+            ValueError: If the loss or its gradient is not finite. The weights then stay as they were.
+        """
+        arrays = {name: _as_tensor_data(value) for name, value in data.items()}
+        return checked_loss(self.backend.minimise(loss, self._features(inputs), arrays))
+
+    def step(self, objective: Objective, inputs: Mapping[str, Any]) -> float:
+        """Like `minimise`, for a loss in NumPy with gradients worked out by hand, which is several times faster.
+
+        Args:
+            objective: `objective(outputs)` gives the loss, and a dict with its gradient for each entry of `outputs`.
+        """
+        return checked_loss(self.backend.step(objective, self._features(inputs)))
+
+    def update_target(self, tau: float = 1.0) -> None:
+        """Moves the target weights a share `tau` of the way to the trained ones. They start as a copy of those."""
+        self.backend.update_target(tau)
 
     @property
-    def actor(self) -> keras.Model:
-        """The model that acts: all of it, or the part beside a critic."""
-        return self.model.actor if isinstance(self.model, ActorCritic) else self.model
+    def loss_function(self) -> Any:
+        """The Keras loss from `compile`, a function of (targets, values)."""
+        return self.settings.loss if self.settings else self._refuse_training()
+
+    def keras_model(self, name: str = NETWORK) -> keras.Model | None:
+        """With the present weights; or None if there is no model of that name."""
+        self.sync_weights()
+        return self.parts.models.get(name)
+
+    # For the agent.
 
     @property
-    def critic(self) -> keras.Model | None:
-        return self.model.critic if isinstance(self.model, ActorCritic) else None
+    def model(self) -> keras.Model:
+        """All that is trained."""
+        return self.parts.whole
+
+    @property
+    def network(self) -> keras.Model:
+        return self.parts.models[NETWORK]
 
     @property
     def engine(self) -> Engine:
         return self.settings.engine if self.settings else own_engine(self.model)
 
     @property
-    def is_stale(self) -> bool:
-        """Whether layers have been frozen or thawed since `compile`."""
-        return list(map(id, self._trainable)) != list(map(id, self.model.trainable_variables))
+    def backend(self) -> Backend:
+        return self._backend or self._refuse_training()
 
-    def compile(self, settings: CompileSettings, loss_is_a_kernel: bool, complete: bool = True) -> None:
-        """Raises, and changes nothing, if these settings cannot run. A model that is not `complete` waits."""
-        model, layers = self.model, circuit_layers(self.model)
+    @property
+    def kernels(self) -> KernelBackend | None:
+        return self._backend if isinstance(self._backend, KernelBackend) else None
+
+    def build(self) -> None:
+        """Follows the algorithm's `setup`, after which no more models are added."""
+        self.parts.join()
+        self.is_built = True
+        self._circuits = {name: self.circuits_per_sample(name) for name in self.parts.models}
+        self._predictors.clear()
+        if self.settings:
+            self.compile(self.settings)
+
+    def compile(self, settings: CompileSettings) -> None:
+        """Raises, and changes nothing, if these settings cannot run. Until `build`, they are only kept."""
+        layers = circuit_layers(self.model)
         if settings.device and not layers:
             raise ValueError("a device runs quantum circuits, and this model has no vq.CircuitLayer")
-        device, mirror = settings.device and settings.device.replace(), None
+        device = settings.device and settings.device.replace()
         for layer in layers:
             if settings.engine == "fused":
                 circuit_stage(layer.variational, np.zeros(0), device or layer.device)
             elif device:
                 device.runner(layer.variational).check_can_evaluate()
-        self.release()
-        if self.width and complete:
-            if not model.trainable_variables:
-                raise ValueError("the model has no trainable weights")
-            self._factors = settings.factors_for(model)
-            build_optimizer(settings.optimizer, model.trainable_variables)
-            parts = [part for part in (self.actor, self.critic) if part is not None]
-            flat = settings.engine == "fused" and loss_is_a_kernel and runs_flat(settings.optimizer)
-            if (
-                flat
-                and not has_penalties(model)
-                and all(map(chain_of, parts))
-                and (stages := staged(self.actor, device, model))
-            ):
-                mirror = Mirror(model, stages, settings)
-            self._trainable = model.trainable_variables
-        self.settings, self.device, self.mirror, self.missing_device = settings, device, mirror, None
-        self.forget_predictors()
-
-    def forget_predictors(self) -> None:
+        self.sync_weights()
+        if self.is_built:
+            target, self._backend = self.get_target(), self._new_backend(settings, device)
+            self.set_target(target)
+            self._trainable = list(map(id, self.model.trainable_variables))
+        self.settings, self.device, self.missing_device = settings, device, None
         self._predictors.clear()
 
-    def check_ready(self) -> CompileSettings:
-        if self.missing_device:
-            raise ValueError(f"the training device {self.missing_device} is not saved: compile with it again")
-        if not self.settings:
-            raise ValueError("call compile(optimizer=...) before fit")
-        return self.settings
+    def prepare_training(self) -> None:
+        """Raises if it cannot train yet."""
+        if self.missing_device or not self.settings:
+            self._refuse_training()
 
-    def release(self) -> None:
-        """Makes the Keras variables current."""
-        with self.lock:
-            if self.mirror:
-                self.mirror.release()
-
-    def get_weights(self) -> list[np.ndarray]:
-        with self.lock:
-            if self.mirror and self.mirror.holding:
-                return self.mirror.flat.as_list(self.mirror.weights)
-            return [variable.numpy() for variable in self.model.weights] if self.model.built else []
-
-    def set_weights(self, weights: Sequence[np.ndarray]) -> None:
-        with self.lock:
-            self.release()
-            if len(weights) or self.model.built:
-                self.model.set_weights(weights)
+    @property
+    def is_stale(self) -> bool:
+        """Whether layers have been frozen or thawed since `compile`."""
+        return self._trainable != list(map(id, self.model.trainable_variables))
 
     def finish_training(self) -> None:
         assert self.settings
         if getattr(self.settings.optimizer, "use_ema", False):
-            self.settings.optimizer.finalize_variable_values(self._trainable)
+            self.settings.optimizer.finalize_variable_values(self.model.trainable_variables)
 
-    def predictor(self, device: "Device | None") -> Predictor:
-        """On the current weights, for as long as the caller holds the lock."""
+    def sync_weights(self) -> None:
+        """Makes the Keras variables current, and expects that someone may change them."""
+        if self._backend:
+            self._backend.sync_weights()
+
+    def get_weights(self) -> list[np.ndarray]:
+        if self.kernels and self.kernels.is_current:
+            return self.kernels.get_weights()
+        return [variable.numpy() for variable in self.model.weights] if self.model.built else []
+
+    def set_weights(self, weights: Sequence[np.ndarray]) -> None:
+        self.sync_weights()
+        if len(weights) or self.model.built:
+            self.model.set_weights(weights)
+
+    def get_target(self) -> list[np.ndarray]:
+        """Empty until the target has been used."""
+        return self._backend.get_target() if self._backend else self._target
+
+    def set_target(self, weights: list[np.ndarray]) -> None:
+        self._target = [] if self._backend else weights
+        if self._backend and weights:
+            self._backend.set_target(weights)
+
+    def predictor(self, device: "Device | None") -> Callable[[np.ndarray], np.ndarray]:
+        """The network's outputs outside training, on the weights of now. A device chooses its own simulator."""
         if device not in self._predictors:
-            new = new_predictor(self.actor, self.model, self.width, self._noiseless_engine, device)
-            self._predictors = {key: kept for key, kept in self._predictors.items() if key is None} | {device: new}
-        predictor = self._predictors[device]
-        if isinstance(predictor, KernelPredictor):
-            predictor.load(self.get_weights())
+            self._predictors = {key: kept for key, kept in self._predictors.items() if key is None}
+            self._predictors[device] = self._new_predictor(device)
+        backend = self._predictors[device]
+        if isinstance(backend, KernelBackend):
+            backend.set_weights(self.get_weights())
+            if backend.device and backend.device.shots:
+                backend.seed_shots(int(backend.device.generator.integers(2**63)))
         else:
-            self.release()
-        return predictor
+            self.sync_weights()
+        return lambda features: backend.outputs(NETWORK, features, False)
 
-    def circuits_per_pass(self, whole: bool = False) -> tuple[int, int]:
-        """On hardware, for one sample: the circuits of a forward pass, and the further ones of parameter shift.
-
-        `whole` counts a critic's too.
-        """
-        circuits = [layer.variational for layer in circuit_layers(self.model if whole else self.actor)]
-        shifts = (2 * len(shifted_steps(one, self._input_gradients)) * len(one.settings) for one in circuits)
+    def circuits_per_sample(self, model: str = NETWORK) -> tuple[int, int]:
+        """On hardware: the circuits of a forward pass, and the further ones that parameter shift takes."""
+        circuits = [layer.variational for layer in circuit_layers(self.parts.models[model])]
+        shifts = (2 * len(shifted_steps(one, self._needs_input_gradients)) * len(one.settings) for one in circuits)
         return sum(len(one.settings) for one in circuits), sum(shifts)
 
-    # The rest is for an algorithm's TensorFlow code.
+    def _new_backend(self, settings: CompileSettings, device: "Device | None") -> Backend:
+        variables = self.model.trainable_variables
+        if not variables:
+            raise ValueError("the model has no trainable weights")
+        factors = settings.factors_for(self.model)
+        build_optimizer(settings.optimizer, variables)
+        fits_kernels = settings.engine == "fused" and runs_flat(settings.optimizer) and not has_penalties(self.model)
+        if fits_kernels and (kernels := KernelBackend.of(self.parts, list(self.parts.models), device)):
+            kernels.train_with(settings.optimizer, factors)
+            return kernels
+        graphs = GraphBackend(self.parts, Executor(settings.engine, device, self._needs_input_gradients))
+        graphs.train_with(settings.optimizer, factors, self._seed)
+        return graphs
 
-    def graph(self, function: Callable[..., list[tf.Tensor]], signature: Sequence[tf.TensorSpec]) -> Graph:
-        """A function of arrays, in which circuits run on the training engine and device."""
-        executor = Executor(self.engine, self.device, self._input_gradients)
-
-        def on_executor(*tensors: tf.Tensor) -> list[tf.Tensor]:
-            with executor.in_use():
-                return function(*tensors)
-
-        return Graph(on_executor, signature, eager=bool(self.device and not self.device.simulated))
-
-    def outputs(self, features: tf.Tensor, training: bool = False) -> tf.Tensor:
-        return call_on_features(self.actor, features, training)
-
-    def minimise(self, loss_of_model: Callable[[], tf.Tensor]) -> tf.Tensor:
-        """One step of the optimizer on this loss and the model's own. Run the graph through `guarded`."""
-        assert self.settings
-        variables = self._trainable
-        with tf.GradientTape() as tape:
-            loss = tf.add_n([loss_of_model(), *(tf.cast(tf.reduce_sum(own), tf.float32) for own in self.model.losses)])
-        gradients = tape.gradient(loss, variables)
-        size = tf.linalg.global_norm([tf.cast(g, tf.float32) for g in gradients if g is not None])
-        with tf.control_dependencies([tf.debugging.check_numerics(loss + size, _NOT_FINITE)]):
-            scaled = [(v, tf.identity(v), k) for v, k in zip(variables, self._factors, strict=True) if k != 1]
-            self.settings.optimizer.apply_gradients(zip(gradients, variables, strict=True))
-            for variable, before, factor in scaled:
-                variable.assign(before + factor * (variable - before))
-        return loss
+    def _new_predictor(self, device: "Device | None") -> Backend:
+        if device and not circuit_layers(self.network):
+            raise ValueError("a device runs quantum circuits, and this model has no vq.CircuitLayer")
+        # Parameter shift trains without TensorFlow Quantum, but values off the device then need the kernels.
+        fused = device.simulator == "fused" if device else self.engine == "fused" or not has_tfq()
+        kernels = KernelBackend.of(self.parts, [NETWORK], device) if fused else None
+        return kernels or GraphBackend(self.parts, Executor("fused" if fused else "tfq", device))
 
     @property
-    def _input_gradients(self) -> bool:
-        return not isinstance(self.actor, QNetwork) or not isinstance(self.critic, QNetwork | MLP | None)
+    def _needs_input_gradients(self) -> bool:
+        """Whether parameter shift must differentiate a circuit's inputs too, because something trains through them."""
+        widths = self.parts.widths
+        plain = all(isinstance(model, QNetwork | MLP) for model in self.parts.models.values())
+        return not plain or len(set(widths.values())) > 1
 
-    @property
-    def _noiseless_engine(self) -> Engine:
-        """Parameter shift runs without TensorFlow Quantum, but values off the device then need the kernels."""
-        return self.engine if has_tfq() else "fused"
+    def _features(self, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        features = {name: np.asarray(batch, np.float32) for name, batch in inputs.items()}
+        for name, batch in features.items():
+            if name not in self._circuits:
+                raise ValueError(f"there is no model {name!r}; the learner has {', '.join(self._circuits)}")
+            self.circuits_run += len(batch) * sum(self._circuits[name])
+        return features
+
+    def _refuse_training(self) -> Any:
+        if self.missing_device:
+            raise ValueError(f"the training device {self.missing_device} is not saved: compile with it again")
+        raise ValueError("call compile(optimizer=...) before fit")
 
 
-def guarded(graph: Graph, *arrays: np.ndarray) -> list[np.ndarray]:
-    """The results of a graph that minimises; just [NaN] if its loss or gradient was not finite, and nothing changed."""
-    try:
-        return graph(*arrays)
-    except tf.errors.InvalidArgumentError as error:
-        if _NOT_FINITE not in error.message:
-            raise
-        return [np.array(math.nan)]
+def checked_loss(loss: float) -> float:
+    if math.isnan(loss):
+        raise ValueError(
+            "the loss or its gradient is NaN or infinite, so that update was not applied: "
+            "lower the learning rate, or scale the rewards"
+        )
+    return loss
 
 
-def not_finite(steps: int) -> ValueError:
-    return ValueError(
-        f"the loss or its gradient is NaN or infinite at step {steps}, so that update was not applied: "
-        "lower the learning rate, or scale the rewards"
-    )
+def _as_tensor_data(value: Any) -> np.ndarray:
+    """Models give float32, and TensorFlow does not mix that with NumPy's default."""
+    array = np.asarray(value)
+    return array.astype(np.float32) if array.dtype == np.float64 else array

@@ -17,7 +17,7 @@ def describe(learner: Learner) -> tuple[dict[str, Any] | None, list[np.ndarray]]
     if not (settings := learner.settings):
         return None, []
     optimizer, loss, device = settings.optimizer, settings.loss, settings.device
-    trainable, weights = (learner.model.trainable_variables, learner.model.weights) if learner.width else ([], [])
+    trainable, weights = (learner.model.trainable_variables, learner.model.weights) if learner.is_built else ([], [])
     numbers = {place: slot_number(optimizer, weight) for place, weight in enumerate(weights)}
     stored = {
         "engine": settings.engine,

@@ -1,42 +1,42 @@
-"""The latest steps of an episode, until their n-step returns are known."""
+"""Turns single steps into transitions that span several."""
 
-from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from tfq_vqdqn.rl.envs.masks import Mask
+from tfq_vqdqn.rl.collector import Transition
 
 
-class NStepQueue:
+class NStepReturns:
+    """Holds each environment's latest steps until their n-step returns are known."""
+
     def __init__(self) -> None:
-        self._steps: deque[tuple[np.ndarray, int, Mask, float]] = deque()
+        self._waiting: dict[int, list[Transition]] = {}
 
-    def clear(self) -> None:
-        self._steps.clear()
+    def add(self, step: Transition, n: int, gamma: float, cut: bool = False) -> list[tuple[Transition, float, float]]:
+        """For each step that is now complete: that step, its return, and the discount of `step.next_observation`.
 
-    def add(
-        self, state: np.ndarray, action: int, mask: Mask, reward: float, ended: bool, options: Any
-    ) -> list[tuple[np.ndarray, int, Mask, float, float]]:
-        """(state, action, mask, return, discount) of each step now complete. An episode's last have shorter returns."""
-        gamma, steps, complete = options.gamma, self._steps, []
-        steps.append((state, action, mask, reward))
-        while steps and (ended or len(steps) >= options.n_step):
-            gain, discount = sum(gamma**age * step[3] for age, step in enumerate(steps)), gamma ** len(steps)
-            complete.append((*steps.popleft()[:3], gain, discount))
+        An episode's last steps get shorter returns. So do all waiting steps if `cut` is set.
+        """
+        waiting = self._waiting.setdefault(step.env, [])
+        if step.first:
+            waiting.clear()
+        waiting.append(step)
+        flush, complete = cut or step.terminated or step.truncated, []
+        while waiting and (flush or len(waiting) >= n):
+            total = sum([gamma**age * one.reward for age, one in enumerate(waiting)])
+            discount = 0.0 if step.terminated else gamma ** len(waiting)
+            complete.append((waiting.pop(0), total, discount))
         return complete
 
-    def own_states(self) -> list[np.ndarray]:
-        """The waiting states, as arrays that nothing else uses and that may be changed in place."""
-        self._steps = deque((state.copy(), *rest) for state, *rest in self._steps)  # type: ignore[misc]
-        return [step[0] for step in self._steps]
+    def map_observations(self, function: Callable[[np.ndarray], np.ndarray]) -> None:
+        for waiting in self._waiting.values():
+            waiting[:] = [replace(step, observation=function(step.observation)) for step in waiting]
 
-    def get_state(self) -> dict[str, np.ndarray]:
-        columns = {"states": 0, "actions": 1, "rewards": 3}
-        masks = {f"mask-{age}": step[2] for age, step in enumerate(self._steps) if step[2] is not None}
-        return {name: np.array([step[k] for step in self._steps]) for name, k in columns.items()} | masks
+    def get_state(self) -> dict[str, Any]:
+        return {"waiting": self._waiting}
 
-    def set_state(self, state: dict[str, np.ndarray]) -> None:
-        masks = [state.get(f"mask-{age}") for age in range(len(state["actions"]))]
-        columns = state["states"], state["actions"].tolist(), masks, state["rewards"].tolist()
-        self._steps = deque(zip(*columns, strict=True))
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._waiting = state["waiting"]

@@ -1,7 +1,8 @@
-"""The replay memory, laid out so that either engine reads a batch in place."""
+"""The replay buffer, laid out so that a kernel can read a batch in place."""
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,11 +41,36 @@ def _draw(memory: "ReplayBuffer", size: int) -> None:
         memory.taken[memory.batch[k]] = 0
 
 
-class ReplayBuffer(Struct):
-    """The latest transitions, as encoded features. `batch` holds the row numbers of the latest draw.
+class Batch(NamedTuple):
+    """Transitions from a replay buffer, as arrays with a row for each.
 
-    The target of a row is reward + discount * (the next state's value); the discount is 0 at a terminal state.
-    `blocked` marks the actions that the next state does not allow, and `own_blocked` those of the state itself.
+    Attributes:
+        discounts: What the next observation's value counts for: γ, γⁿ for an n-step return, or 0 at a terminal state.
+        masks, next_masks: True for each allowed action.
+    """
+
+    observations: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    discounts: np.ndarray
+    next_observations: np.ndarray
+    next_masks: np.ndarray
+    masks: np.ndarray
+
+
+class ReplayBuffer(Struct):
+    """The latest transitions, from which batches are drawn uniformly and without replacement.
+
+        buffer = vq.ReplayBuffer(10_000, agent.encoding.width, len(agent.actions), batch_size=32, seed=0)
+        buffer.add(step.observation, step.action, step.reward, discount, step.next_observation)
+        batch = buffer.sample()
+
+    A subclass that samples in another way overrides `draw`.
+
+    Attributes:
+        batch: The rows that the latest `draw` chose.
+        added: How many transitions it has ever been given.
+        blocked, own_blocked: 1 for each action that a row's next observation, or its own, does not allow.
     """
 
     def __init__(self, capacity: int, width: int, action_count: int, batch_size: int, seed: int) -> None:
@@ -91,16 +117,18 @@ class ReplayBuffer(Struct):
         self.added += 1
 
     def draw(self) -> None:
-        """Chooses a new batch, without replacement."""
+        """Chooses the rows of a new batch."""
         self._draw(self, self.added if self.added < self.capacity else self.capacity)
 
-    def transitions(self) -> list[np.ndarray]:
-        """The current batch: states, actions, rewards, discounts, next states, `blocked` and `own_blocked`."""
-        return [getattr(self, name).take(self.batch, 0) for name in _COLUMNS]
+    def sample(self) -> Batch:
+        """Draws a new batch."""
+        self.draw()
+        *columns, blocked, own_blocked = (getattr(self, name).take(self.batch, 0) for name in _COLUMNS)
+        return Batch(*columns, blocked == 0, own_blocked == 0)  # type: ignore[call-arg]
 
-    def features(self) -> tuple[np.ndarray, np.ndarray]:
-        """Views of all states and next states."""
-        return self.states[: len(self)], self.next_states[: len(self)]
+    def map_observations(self, function: Callable[[np.ndarray], np.ndarray]) -> None:
+        for column in (self.states, self.next_states):
+            column[: len(self)] = function(column[: len(self)])
 
     @cached_property
     def _store(self) -> Any:
@@ -129,7 +157,7 @@ class ReplayBuffer(Struct):
 
     def resized(self, capacity: int, batch_size: int) -> "ReplayBuffer":
         """A memory of other sizes, with as many of the latest transitions as fit."""
-        other = ReplayBuffer(capacity, self.width, self.action_count, batch_size, int(self.random[0]))
+        other = type(self)(capacity, self.width, self.action_count, batch_size, int(self.random[0]))
         rows = np.arange(self.added - min(len(self), capacity), self.added) % self.capacity
         for name in _COLUMNS:
             getattr(other, name)[: len(rows)] = getattr(self, name)[rows]

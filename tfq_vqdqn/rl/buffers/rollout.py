@@ -1,63 +1,87 @@
-"""The steps that a policy has taken since its last update, as [time, environment, ...]."""
+"""The steps that a policy has taken since its last update."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfq_vqdqn.rl.collector import Transition
 
-class Steps(NamedTuple):
-    """`real` is false where an environment did not take a step, or where an update has already used it."""
 
-    features: Any
+class Rollout(NamedTuple):
+    """Arrays with a row for each step, in order of time within each environment, one environment after another.
+
+    Attributes:
+        done: Whether the next row does not go on from this one: its episode ended, or this is the latest step.
+        masks: True for each allowed action.
+        outputs, log_std: Those from which the action was drawn.
+    """
+
+    observations: Any
+    actions: Any
+    rewards: Any
+    next_observations: Any
+    terminated: Any
+    done: Any
+    masks: Any
     outputs: Any
     log_std: Any
-    penalties: Any
-    choices: Any
-    rewards: Any
-    next_features: Any
-    terminated: Any
-    ended: Any
-    real: Any
+    envs: Any
 
 
-class Rollout:
-    """`steps` counts the real steps that it holds, and `episodes` those among them that ended one."""
+class RolloutBuffer:
+    """`len` counts the steps that it holds, and `episodes` those among them that ended one."""
 
-    def __init__(self) -> None:
-        self._rows: list[Steps] = []
-        self.steps = self.episodes = 0
+    def __init__(self, outputs: int) -> None:
+        self._steps: dict[int, list[Rollout]] = {}  # single rows, by environment
+        self._all_allowed = np.ones(outputs, bool)
+        self._count = self.episodes = 0
 
-    def add(self, row: Steps) -> None:
-        self._rows.append(row)
-        self.steps += int(np.count_nonzero(row.real))
-        self.episodes += int(np.count_nonzero(row.ended & row.real))
+    def __len__(self) -> int:
+        return self._count
 
-    def stacked(self) -> Steps:
-        return Steps(*map(np.array, zip(*self._rows, strict=True)))
+    def add(self, step: Transition, outputs: np.ndarray, log_std: np.ndarray) -> None:
+        own = self._steps.get(step.env)
+        if step.first and own and not own[-1].done:  # the episode before was abandoned
+            own[-1] = own[-1]._replace(done=True)
+            self.episodes += 1
+        mask = self._all_allowed if step.mask is None else step.mask
+        ends = step.terminated, step.terminated or step.truncated
+        seen = step.observation, step.action, step.reward, step.next_observation
+        self._add(Rollout(*seen, *ends, mask, outputs, log_std, step.env))
 
-    def keep(self, steps: Steps | None) -> None:
-        """Holds only these from now on."""
-        self._rows, self.steps, self.episodes = [], 0, 0
-        for row in zip(*steps, strict=True) if steps else ():
-            if self._rows or row[-1].any():
-                self.add(Steps(*row))
+    def take(self, whole_episodes: bool = False) -> Rollout:
+        """Removes and returns all steps, or only those of episodes that have ended."""
+        held, taken = self._steps, []
+        self._steps, self._count, self.episodes = {}, 0, 0
+        for _, rows in sorted(held.items()):
+            end = len(rows)
+            while whole_episodes and end and not rows[end - 1].done:
+                end -= 1
+            if end:
+                taken += [*rows[: end - 1], rows[end - 1]._replace(done=True)]
+            for row in rows[end:]:
+                self._add(row)
+        return _stacked(taken)
 
-    def cut(self) -> None:
-        """The episodes under way will not go on."""
-        if self._rows:
-            last = self._rows[-1]
-            self._rows[-1] = last._replace(ended=np.ones_like(last.ended))
+    def map_observations(self, function: Callable[[np.ndarray], np.ndarray]) -> None:
+        if state := self.get_state():
+            self.set_state(state | {name: function(state[name]) for name in ("observations", "next_observations")})
 
-    def features(self) -> list[np.ndarray]:
-        """Each is an array of its own, which may be changed in place."""
-        return [part for row in self._rows for part in (row.features, row.next_features)]
+    def get_state(self) -> dict[str, Any]:
+        rows = [row for own in self._steps.values() for row in own]
+        return _stacked(rows)._asdict() if rows else {}
 
-    @property
-    def width(self) -> int | None:
-        return len(self._rows[0].real) if self._rows else None
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._steps, self._count, self.episodes = {}, 0, 0
+        for row in zip(*Rollout(**state), strict=True) if state else ():
+            self._add(Rollout(*row))
 
-    def get_state(self) -> dict[str, np.ndarray]:
-        return self.stacked()._asdict() if self._rows else {}
+    def _add(self, row: Rollout) -> None:
+        self._steps.setdefault(int(row.envs), []).append(row)
+        self._count += 1
+        self.episodes += bool(row.done)
 
-    def set_state(self, state: dict[str, np.ndarray]) -> None:
-        self.keep(Steps(**state) if state else None)
+
+def _stacked(rows: list[Rollout]) -> Rollout:
+    return Rollout(*map(np.array, zip(*rows, strict=True)))

@@ -121,12 +121,12 @@ class CallbackList:
         return judge
 
     def _guarded(self, callback: keras.callbacks.Callback, method: _Hook) -> _Hook:
-        """Stock callbacks reach the weights through the agent, which releases them. Others may hold their own."""
+        """Stock callbacks reach the weights through the agent, which brings them up to date. Others may hold their own."""
         if is_stock(callback):
             return method
 
         def with_current_weights(*arguments: Any) -> None:
-            self._agent.release()
+            self._agent._sync_weights()
             method(*arguments)
 
         return with_current_weights

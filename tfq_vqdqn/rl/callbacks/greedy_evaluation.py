@@ -77,15 +77,15 @@ class GreedyEvaluation(keras.callbacks.Callback):
 
     def on_train_begin(self, logs: Any = None) -> None:
         self._waiting: list[tuple[int, _Candidate]] = []
-        self._env = self.model.training_env if self.env is None else self.env
+        self._env = self.model._loop.given if self.env is None else self.env
         self._shares_env = False
         if not callable(self._env):
             if not isinstance(self._env, gym.Env):
                 raise ValueError(
                     "with several training environments, give GreedyEvaluation one, or a function that makes one"
                 )
-            self.model.bind(self._env)
-            self._shares_env = self.model.trains_on(self._env)
+            self.model._actions_in(self._env)
+            self._shares_env = self.model._loop.uses(self._env)
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         if self.options.per == "step" and self.model.steps % self.options.every == 0:

@@ -7,52 +7,44 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from tfq_vqdqn.rl.envs.checks import RESET_RULE, checked_reset
 from tfq_vqdqn.rl.envs.wrappers import layers_of
 
-_USE_ONLY_NP_RANDOM = (
-    "gymnasium.envs.toy_text",
-    "gymnasium.envs.classic_control",
-    "gymnasium.wrappers.common",
-    "tfq_vqdqn.",
-)
+_TASKS_THAT_USE_ONLY_NP_RANDOM = ("gymnasium.envs.toy_text", "gymnasium.envs.classic_control", "tfq_vqdqn.")
 
-Starter = Callable[[int], tuple[Any, dict[str, Any]]]
+Reset = Callable[[int], tuple[Any, dict[str, Any]]]
 
 
-def episode_starter(env: gym.Env, first_seed: int) -> Starter:
-    """A function from an episode's number to what `reset` gives. Wrappers do not change which episode that is."""
-    *wrappers, base = layers_of(env)
+def seeded_reset(env: gym.Env, first_seed: int) -> Reset:
+    """A function from an episode's number to its first observation and info."""
 
-    def seed_of(episode: int) -> int:
-        return (first_seed + episode) % 2**32  # many environments pass it to NumPy's legacy seeding
+    def reset_with_seed(episode: int) -> tuple[Any, dict[str, Any]]:
+        try:
+            return checked_reset(env.reset(seed=(first_seed + episode) % 2**32))  # the range of NumPy's legacy seeds
+        except TypeError as error:
+            if "reset() got an unexpected keyword argument" in str(error):
+                raise ValueError(f"{RESET_RULE}: {error}") from None
+            raise
 
-    if not _uses_only_np_random(base):
-        return lambda episode: env.reset(seed=seed_of(episode))
+    if not _uses_only_np_random(env):
+        return reset_with_seed
 
-    # A seeded reset builds a new generator, which takes as long as a fused step. Setting its state does not.
-    generator = np.random.Generator(np.random.PCG64(0))
-    wrappers_need_seed = not all(map(_uses_only_np_random, wrappers))
+    # A seeded reset builds a new generator, which takes as long as a whole step of training. Setting a state does not.
+    generator, base = np.random.Generator(np.random.PCG64(0)), env.unwrapped
 
-    def start(episode: int) -> tuple[Any, dict[str, Any]]:
+    def reset_from_state(episode: int) -> tuple[Any, dict[str, Any]]:
         digest = hashlib.blake2b(b"%d %d" % (first_seed, episode), digest_size=16).digest()
         state = {"state": int.from_bytes(digest, "little"), "inc": 1}
         generator.bit_generator.state = {"bit_generator": "PCG64", "state": state, "has_uint32": 0, "uinteger": 0}
         base.np_random = generator
-        return _reset_seeding_only_wrappers(env, seed_of(episode)) if wrappers_need_seed else env.reset()
+        return env.reset()
 
-    return start
-
-
-def _uses_only_np_random(layer: gym.Env) -> bool:
-    return type(layer).__module__.startswith(_USE_ONLY_NP_RANDOM) and "reset" not in vars(layer)
+    return reset_from_state
 
 
-def _reset_seeding_only_wrappers(env: gym.Env, given: int) -> tuple[Any, dict[str, Any]]:
-    """The environment itself is seeded already. A seed that a wrapper puts in this one's place still reaches it."""
-    base: Any = env.unwrapped
-    reset = base.reset
-    base.reset = lambda *, seed=None, options=None: reset(seed=None if seed == given else seed, options=options)
-    try:
-        return env.reset(seed=given)
-    finally:
-        del base.reset
+def _uses_only_np_random(env: gym.Env) -> bool:
+    """False if any code of the user's takes part in `reset`, since that may want the seed itself."""
+    layers = layers_of(env)
+    resets = (getattr(layer.reset, "__module__", None) or "" for layer in layers)
+    known_task = type(layers[-1]).__module__.startswith(_TASKS_THAT_USE_ONLY_NP_RANDOM)
+    return known_task and all(module.startswith(("gymnasium.", "tfq_vqdqn.")) for module in resets)

@@ -1,30 +1,40 @@
-"""An action space as an agent sees it: `len` counts the model's outputs, and indexing turns a choice into an action.
+"""An action space as an agent sees it.
 
-A Discrete space is a plain `range`.
+An agent works with action numbers counted from 0, or with continuous values of about -1 to 1. Indexing one of these
+objects turns that into the environment's own action, and `len` is the number of outputs that a model needs. A Discrete
+space is a plain `range`.
 """
 
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from tfq_vqdqn.rl.envs.wrappers import layers_of, layers_within
+from tfq_vqdqn.rl.spaces.layout import UNBOUNDED
+
+# An integer Box with more values than this in an entry is treated as continuous, and rounded.
+_MOST_CATEGORIES = 32
+
 
 @dataclass(frozen=True)
 class SeveralActions:
-    """MultiDiscrete. The outputs are the scores of each part's options in turn, and a choice counts each from 0."""
+    """MultiDiscrete, MultiBinary or a small integer Box. The outputs are the logits of each part in turn."""
 
     sizes: list[int]
     start: list[int]
     shape: list[int]
+    dtype: str = "int64"
 
     def __len__(self) -> int:
         return sum(self.sizes)
 
     def __getitem__(self, choice: Any) -> np.ndarray:
-        return np.add(choice, self.start).astype(np.int64).reshape(self.shape)
+        return np.add(choice, self.start).astype(self.dtype).reshape(self.shape)
 
     @cached_property
     def parts(self) -> list[slice]:
@@ -34,25 +44,33 @@ class SeveralActions:
 
 @dataclass(frozen=True)
 class ContinuousActions:
-    """A Box. A choice of -1 to 1 spans each entry's bounds, and is clipped to them. A missing bound is None."""
+    """A Box. Values of -1 to 1 span each entry's bounds, and are clipped to them.
+
+    Attributes:
+        low, high: A missing bound is None.
+        origin: Where an entry lacks a bound, the value is added to this, so that -1 to 1 lie within the space.
+    """
 
     low: list[float | None]
     high: list[float | None]
     shape: list[int]
     dtype: str
+    origin: list[float] | None = None
 
     def __len__(self) -> int:
         return len(self.low)
 
     def __getitem__(self, choice: Any) -> np.ndarray:
-        low, high, centre, reach = self._ranges
-        return np.minimum(np.maximum(centre + reach * choice, low), high).astype(self.dtype).reshape(self.shape)
+        low, high, centre, half_range = self._ranges
+        action = np.minimum(np.maximum(centre + half_range * choice, low), high)
+        return (action if self.dtype.startswith("float") else action.round()).astype(self.dtype).reshape(self.shape)
 
     @cached_property
     def _ranges(self) -> tuple[np.ndarray, ...]:
         low = np.array([-np.inf if bound is None else bound for bound in self.low])
         high = np.array([np.inf if bound is None else bound for bound in self.high])
-        ends = np.where(np.isfinite(high - low), [low, high], [[-1], [1]])
+        origin = np.array(self.origin or [0.0] * len(low))
+        ends = np.where(np.isfinite(high - low), [low, high], [origin - 1, origin + 1])
         return low, high, ends.mean(0), (ends[1] - ends[0]) / 2
 
 
@@ -73,24 +91,51 @@ def actions_of(env: Any) -> Actions:
     if isinstance(space, spaces.Discrete):
         return range(int(space.start), int(space.start + space.n))
     if isinstance(space, spaces.MultiDiscrete):
-        return SeveralActions(space.nvec.ravel().tolist(), space.start.ravel().tolist(), list(space.shape))
-    if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
-        low, high = ([x if np.isfinite(x) else None for x in side.ravel().tolist()] for side in (space.low, space.high))
-        return ContinuousActions(low, high, list(space.shape), np.dtype(space.dtype).name)
-    raise ValueError(f"the action space {space} is not supported: use Discrete, MultiDiscrete or a Box of floats")
+        return _several(space, space.start, space.nvec)
+    if isinstance(space, spaces.MultiBinary):
+        return _several(space, np.zeros(space.shape, int), np.full(space.shape, 2))
+    if not isinstance(space, spaces.Box):
+        raise ValueError(f"the action space {space} is not supported: use Discrete, MultiDiscrete, MultiBinary or Box")
+    low, high = _true_bounds(env, space)
+    if not np.issubdtype(space.dtype, np.floating) and (high - low < _MOST_CATEGORIES).all():
+        return _several(space, low.astype(int), (high - low + 1).astype(int))
+    origin = np.where(np.isfinite(high - low), 0, np.clip(0, low + 1, high - 1)).ravel()
+    lows, highs = ([bound if np.isfinite(bound) else None for bound in side.ravel().tolist()] for side in (low, high))
+    dtype = np.dtype(space.dtype).name
+    return ContinuousActions(lows, highs, list(space.shape), dtype, origin.tolist() if origin.any() else None)
 
 
-def discrete_actions(env: Any) -> range:
-    """The environment's actions, or an error that says why Q-learning cannot drive it."""
-    if isinstance(env, gym.vector.VectorEnv):
-        raise ValueError("Q-learning takes one environment, from gym.make; vq.PPO takes vector environments")
-    if not isinstance(actions := actions_of(env), range):
-        kind = "continuous" if isinstance(actions, ContinuousActions) else "not Discrete"
-        raise ValueError(
-            f"the action space {env.action_space} is {kind}, and Q-learning needs a Discrete one: "
-            "use vq.PPO, or agent.kind=ppo in a config"
-        )
-    return actions
+def _several(space: gym.Space, start: np.ndarray, sizes: np.ndarray) -> SeveralActions:
+    shape, dtype = list(space.shape or ()), np.dtype(space.dtype).name
+    return SeveralActions(sizes.ravel().tolist(), start.ravel().tolist(), shape, dtype)
+
+
+def _true_bounds(env: Any, space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
+    """A wrapper that only clips, such as `ClipAction`, declares no bounds. The ones that matter are then further in."""
+    for outer, inner in pairwise([*layers_of(env), *layers_within(env)]):
+        if not isinstance(inner_space := spaces_of(inner)[1], spaces.Box) or space.is_bounded():
+            break
+        if inner_space != space and not _only_clips(outer, inner_space):
+            break
+        space = inner_space
+    low, high = space.low.astype(float), space.high.astype(float)
+    return np.where(low > -UNBOUNDED, low, -np.inf), np.where(high < UNBOUNDED, high, np.inf)
+
+
+def _only_clips(wrapper: Any, inner: spaces.Box) -> bool:
+    """Whether it passes on unchanged the actions that are within the inner bounds."""
+    wrapper = getattr(wrapper, "wrapper", wrapper)  # gymnasium's vector wrappers hold the plain one
+    if not isinstance(wrapper, gym.ActionWrapper) or wrapper.action_space.shape != inner.shape:
+        return False
+    low, high = np.maximum(inner.low, -UNBOUNDED), np.minimum(inner.high, UNBOUNDED)
+    probes = ((low + share * (high - low)).astype(inner.dtype) for share in (0.0, 0.3, 1.0))
+    return all(np.allclose(wrapper.action(probe), probe) for probe in probes)
+
+
+def check_allows_any(actions: Actions, mask: np.ndarray) -> None:
+    parts = actions.parts if isinstance(actions, SeveralActions) else [slice(None)]
+    if not all(np.count_nonzero(mask[part]) for part in parts):
+        raise ValueError("the action mask allows no action, but the episode has not terminated")
 
 
 def actions_config(actions: Actions) -> Any:

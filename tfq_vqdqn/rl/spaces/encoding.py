@@ -31,7 +31,7 @@ class Encoding:
     Attributes:
         kind: "basis" writes each column in binary, most significant bit first. "angle" keeps one number
             a column. "onehot" expands the discrete columns. "amplitude" gives the rotation angles that
-            prepare the one-hot form as a state.
+            prepare the one-hot form as a state. "index" gives each observation a number, for a table.
         rescale: For "angle" and "onehot": "observed" gives arctan((x - centre) / spread); "bounds" maps bounded
             columns linearly onto ±π/2 and unbounded ones through arctan; "arctan" treats all as unbounded;
             "none" leaves them as they are.
@@ -41,7 +41,7 @@ class Encoding:
     """
 
     layout: Layout
-    kind: Literal["basis", "angle", "onehot", "amplitude"]
+    kind: Literal["basis", "angle", "onehot", "amplitude", "index"]
     rescale: Rescale = "none"
     bits: int = 0
     centre: list[float] | None = None
@@ -86,7 +86,7 @@ class Encoding:
         """The number of features."""
         if self.kind == "amplitude":
             return 2 ** bits_for(self._one_hot_width) - 1
-        return {"basis": self.bits, "angle": self.layout.width, "onehot": self._one_hot_width}[self.kind]
+        return {"basis": self.bits, "angle": self.layout.width, "onehot": self._one_hot_width}.get(self.kind, 1)
 
     @property
     def takes_scale(self) -> bool:
@@ -104,8 +104,9 @@ class Encoding:
         centre, spread = scale.tolist() if scale[1].all() else (None, None)
         return replace(self, centre=centre, spread=spread)
 
-    def convert(self, features: np.ndarray, earlier: "Encoding") -> None:
-        """Rewrites, in place, features that were encoded under another scale."""
+    def converted(self, features: np.ndarray, earlier: "Encoding") -> np.ndarray:
+        """Features that were encoded under an earlier scale, as they would be under this one."""
+        features = features.copy()
         places = np.cumsum([0, *((size or 1) if self.kind == "onehot" else 1 for size in self.layout.sizes)])
         for column, (old, new) in enumerate(zip(earlier.scale.T, self.scale.T, strict=True)):
             if self.kind == "angle" or not self.layout.discrete[column]:
@@ -114,18 +115,21 @@ class Encoding:
                 offsets = angles if self.linear else np.tan(np.clip(angles.astype(float), -1.5707963, 1.5707963))
                 offsets = offsets * (old[1] / new[1]) + (old[0] - new[0]) / new[1]
                 angles[...] = _within(offsets, _LARGEST_FEATURE) if self.linear else np.arctan(offsets)
+        return features
 
     def all_rows(self) -> np.ndarray:
         """Every observation of a finite space that this encoding can hold."""
         rows = self.layout.all_rows()
         return rows[: 2**self.bits] if self.kind == "basis" else rows
 
-    def __call__(self, observations: Any) -> np.ndarray:
+    def __call__(self, observations: Any) -> Any:
         rows = self.layout.rows(observations, labels=self.kind != "angle")
+        if self.kind == "index":
+            return self.layout.state_numbers(rows).tolist()
         return np.ascontiguousarray(self._features(rows), np.float32)
 
-    def pull_back(self, observations: Any, slopes: np.ndarray) -> np.ndarray:
-        """From slopes for the features to slopes for the observations, by differences in double precision."""
+    def pull_back(self, observations: Any, cotangents: np.ndarray) -> np.ndarray:
+        """From gradients for the features to gradients for the observations, by finite differences."""
         rows = self.layout.rows(observations)
         found = np.zeros(rows.shape)
         for column in range(self.layout.width):
@@ -133,7 +137,7 @@ class Encoding:
                 shift = np.zeros(rows.shape)
                 shift[:, column] = 1e-5 * (self.scale[1, column] if self.rescale in ("observed", "bounds") else 1)
                 change = self._features(rows + shift) - self._features(rows - shift)
-                found[:, column] = (change * slopes).sum(1) / (2 * shift[:, column])
+                found[:, column] = (change * cotangents).sum(1) / (2 * shift[:, column])
         return found
 
     def _features(self, rows: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from gymnasium import spaces
 MAX_COLUMNS = 1024
 MAX_TABLE_ENTRIES = 10_000_000
 # Many environments write "no bound" as the largest float.
-_UNBOUNDED = 1e9
+UNBOUNDED = 1e9
 
 _Column = tuple[float | None, float | None, bool]
 
@@ -38,6 +38,11 @@ class Layout:
             raise ValueError(f"the observation space {space} is empty")
         low, high, discrete = map(list, zip(*columns, strict=True))
         return cls(parts, low, high, discrete)
+
+    @classmethod
+    def of_env(cls, env: Any) -> "Layout":
+        """Of one environment's observations, also within a vector environment."""
+        return cls.of(env.single_observation_space if isinstance(env, gym.vector.VectorEnv) else env.observation_space)
 
     def get_config(self) -> dict[str, Any]:
         return asdict(self)
@@ -139,13 +144,14 @@ def _describe(space: gym.Space, columns: list[_Column]) -> Any:
     else:
         raise ValueError(
             f"the observation space {space} is not supported: "
-            "use Discrete, MultiDiscrete, MultiBinary, Box, or a Tuple or Dict of them"
+            "use Discrete, MultiDiscrete, MultiBinary, Box, or a Tuple or Dict of them. To leave out an entry of a "
+            "Dict, such as a text, wrap the environment in gymnasium.wrappers.FilterObservation(env, keys_to_keep)"
         )
     if len(columns) + np.size(low) > MAX_COLUMNS:
         raise ValueError(f"observations have more than {MAX_COLUMNS} numbers, like an image: reduce them")
     discrete = not isinstance(space, spaces.Box)
     for pair in zip(np.ravel(low), np.ravel(high), strict=True):
-        least, most = (float(bound) if discrete or abs(float(bound)) < _UNBOUNDED else None for bound in pair)
+        least, most = (float(bound) if discrete or abs(float(bound)) < UNBOUNDED else None for bound in pair)
         columns.append((least, most, discrete))
     return int(np.size(low))
 

@@ -31,22 +31,29 @@ def declared_scale(layout: Layout) -> np.ndarray:
     return np.stack([low + high, high - low]) / 2
 
 
-class ScaleSurvey:
-    """Collects training's first observations, and offers a new scale each time that their number doubles."""
+class ScaleCalibration:
+    """Collects training's first observations, and works out a new scale each time that their number doubles."""
 
     def __init__(self, layout: Layout, rows: np.ndarray | None = None) -> None:
         self._layout = layout
         self._rows = [] if rows is None else list(rows)
-        self.settled = False
+        self.finished = False
 
     @property
     def rows(self) -> np.ndarray:
         return np.reshape(self._rows, (-1, self._layout.width))
 
-    def add(self, observation: object, episodes: int) -> np.ndarray | None:
+    def add(self, observation: object, episodes: int) -> bool:
+        """Whether a new scale is due."""
         self._rows.append(self._layout.rows([observation])[0].copy())  # an environment may reuse its array
         count = len(self._rows)
-        if count & (count - 1):
-            return None
-        self.settled = count >= (_ENOUGH_OBSERVATIONS if episodes >= _ENOUGH_EPISODES else _MOST_OBSERVATIONS)
-        return observed_scale(self.rows, self._layout)
+        if count.bit_count() != 1:
+            return False
+        self.finished = count >= (_ENOUGH_OBSERVATIONS if episodes >= _ENOUGH_EPISODES else _MOST_OBSERVATIONS)
+        return True
+
+    def scales(self) -> tuple[np.ndarray, np.ndarray]:
+        """The scale that was due before, which is all zeros for none, and the one that is due now."""
+        rows, layout = self.rows, self._layout
+        earlier = observed_scale(rows[: len(rows) // 2], layout) if len(rows) > 1 else np.zeros((2, layout.width))
+        return earlier, observed_scale(rows, layout)

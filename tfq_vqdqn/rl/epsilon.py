@@ -1,4 +1,4 @@
-"""Schedules for ε, the chance of a uniformly random action. Each is a function of (steps, episodes) so far."""
+"""Schedules for ε, the probability of a uniformly random action. Each is a function of (steps, episodes) so far."""
 
 import math
 from typing import Annotated, ClassVar, Literal
@@ -52,7 +52,7 @@ class PaperLakeEpsilon(Settings):
         return min(1.0, math.exp(math.lgamma(100) + episodes * math.log(100) - math.lgamma(100 + episodes)))
 
 
-Exploration = Annotated[
+EpsilonSchedule = Annotated[
     ExponentialEpsilon | LinearEpsilon | ConstantEpsilon | PaperLakeEpsilon,
     one_of(ExponentialEpsilon, LinearEpsilon, ConstantEpsilon, PaperLakeEpsilon),
 ]
