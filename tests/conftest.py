@@ -70,6 +70,11 @@ def flat(arrays):
     return np.concatenate([np.ravel(array) for array in arrays])
 
 
+def state_of(agent):
+    """All that is saved, but for the Keras model itself and the notes, which hold times."""
+    return {name: value for name, value in agent.get_state().items() if name not in ("network", "notes")}
+
+
 def python(code, **options):
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, **options)
 

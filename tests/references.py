@@ -26,8 +26,8 @@ def paper_q(weights, state, qubits=4):
             c, s = np.cos(theta / 2), np.sin(theta / 2)
             rot = np.diag([1, np.exp(1j * omega)]) @ [[c, -s], [s, c]] @ np.diag([1, np.exp(1j * phi)])
             psi = np.moveaxis(np.tensordot(rot, psi, (1, qubit)), 0, qubit)
-    chances = np.abs(psi) ** 2
-    return np.array([1 - 2 * chances.take(1, qubit).sum() for qubit in range(qubits)]) + bias
+    probabilities = np.abs(psi) ** 2
+    return np.array([1 - 2 * probabilities.take(1, qubit).sum() for qubit in range(qubits)]) + bias
 
 
 def central_differences(function, point, step=1e-5):
@@ -50,11 +50,11 @@ def engine_gradient(model, transitions, engine, env=None, target=None, double=Fa
         agent.bind(env)
     agent.compile(vq.keras.optimizers.SGD(1.0), engine=engine, **compiled)
     before = model.get_weights()
-    agent._update.set_target(target or before)
+    agent.learner.set_target(target or before)
     for state, action, reward, discount, after, mask in transitions:
-        agent._memory.add(state, int(action), float(reward), float(discount), after, mask, mask)
-    agent._memory.batch[:] = range(len(transitions))
-    loss = agent._update.update(agent._memory, None)
+        agent.buffer.add(state, int(action), float(reward), float(discount), after, mask, mask)
+    # The batch is as large as the buffer, so it holds each transition once.
+    loss = agent._fused.update(agent.buffer) if agent._fused else agent.update(agent.buffer.sample())
     after = agent.network.get_weights()
     model.set_weights(before)
     return loss, np.concatenate([np.ravel(a - b) for a, b in zip(before, after, strict=True)])

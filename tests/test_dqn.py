@@ -12,7 +12,7 @@ callbacks = keras.callbacks
 
 
 def stored(agent, column):
-    return agent.get_state().arrays[f"memory/{column}"]
+    return agent.buffer.get_state()[column]
 
 
 def test_same_seed_same_run_and_a_second_fit_continues(engine):
@@ -48,10 +48,10 @@ def test_warm_up_update_interval_and_target_schedule(engine):
     start = flat(agent.get_weights())
     agent.fit(env, steps=19, verbose=0)
     assert agent.optimizer.iterations == 2  # at steps 12 and 16
-    assert (flat(agent.get_state().group("target")) == start).all()
+    assert (flat(agent.learner.get_target()) == start).all()
     agent.fit(env, steps=1, verbose=0)
     np.testing.assert_allclose(
-        flat(agent.get_state().group("target")), 0.75 * start + 0.25 * flat(agent.get_weights()), atol=1e-6
+        flat(agent.learner.get_target()), 0.75 * start + 0.25 * flat(agent.get_weights()), atol=1e-6
     )
 
 

@@ -65,7 +65,7 @@ def test_cut_returns_stop_before_a_random_action(epsilon, gains):
     env = Scripted(rewards=(1, 2, 4, 8))
     agent = make_agent(env, gamma=1, n_step=3, cut_returns=True, exploration=vq.ConstantEpsilon(epsilon=epsilon))
     agent.fit(env, episodes=1, verbose=0)
-    assert agent._memory.rewards[:4].tolist() == gains
+    assert agent.buffer.rewards[:4].tolist() == gains
 
 
 @settings(max_examples=4)

@@ -89,7 +89,7 @@ def test_masks_are_saved_with_the_memory_and_obeyed_under_noise(tmp_path):
     agent = make_agent(env := Guarded())
     agent.fit(env, episodes=2, verbose=0)
     agent.save(tmp_path / "agent.keras")
-    blocked = vq.load(tmp_path / "agent.keras").get_state().arrays["memory/blocked"]
+    blocked = vq.load(tmp_path / "agent.keras").buffer.get_state()["blocked"]
     assert blocked.tolist() == [[1, 0, 0], [1, 1, 0], [0, 0, 0]] * 2
     agent.network.head.bias.assign([9, 50, 0])
     states = agent.evaluate(env, 2, vq.Device("lima", seed=0)).noise.states

@@ -12,7 +12,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
-from conftest import python, vqdqn
+from conftest import python, state_of, vqdqn
 from tasks import Side
 
 import tfq_vqdqn as vq
@@ -158,4 +158,4 @@ def test_a_signal_in_the_middle_of_an_episode_is_answered_and_the_run_resumes_ex
     assert vq.load(tmp_path / "broken/checkpoint.keras").steps == 7
     resumed = train("broken")
     np.testing.assert_equal(resumed.history.history, unbroken.history.history)
-    np.testing.assert_equal(resumed.agent.get_state().arrays, unbroken.agent.get_state().arrays)
+    np.testing.assert_equal(state_of(resumed.agent), state_of(unbroken.agent))

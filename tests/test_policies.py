@@ -15,9 +15,8 @@ from tasks import Side
 from test_masks import Guarded
 
 import tfq_vqdqn as vq
-from tfq_vqdqn.algorithms.policy_losses import clipped_loss, generalised_advantages, reinforce_loss
+from tfq_vqdqn.algorithms.policy_gradient import generalised_advantages
 from tfq_vqdqn.models.backend import keras, tf
-from tfq_vqdqn.models.training.distributions import MASKED, Gaussian, Softmax
 from tfq_vqdqn.rl.spaces.actions import SeveralActions
 
 SETTINGS = {"PPO": {"rollout": 64, "batch_size": 32}, "REINFORCE": {"batch_episodes": 4}}
@@ -58,7 +57,7 @@ def test_advantages_by_hand():
     rewards, values, after = np.array([[1.0, 2, 4, 8, 1], [1, 1, 2, 2, 0], [1, 2, 6, 9, 4]])
     terminated, ended = np.array([[0, 0, 0, 1, 0], [0, 0, 1, 1, 0]], bool)
     # The errors are 0.5, 2, 5 (a time limit bootstraps), 6 (a terminal state does not) and 3.
-    found = generalised_advantages(rewards, values, after, terminated, ended, gamma=0.5, smoothing=0.5)
+    found = generalised_advantages(rewards, values, after, terminated, ended, gamma=0.5, gae_lambda=0.5)
     assert found.tolist() == [0.5 + 3.25 / 4, 2 + 5 / 4, 5, 6, 3]
     ones, never = np.ones(37), np.zeros(37, bool)
     assert generalised_advantages(ones, 0 * ones, 0 * ones, never, never, 1, 1).tolist() == list(range(37, 0, -1))
@@ -66,8 +65,9 @@ def test_advantages_by_hand():
 
 def test_losses_by_hand():
     logs, advantages = tf.math.log([1.5, 0.5, 1.5, 0.5]), tf.constant([1.0, 1, -1, -2])
-    assert float(clipped_loss(logs, tf.zeros(4), advantages, 0.2)) == pytest.approx(-(1.2 + 0.5 - 1.5 - 1.6) / 4)
-    assert float(reinforce_loss(logs, advantages)) == pytest.approx(np.log(0.5) / 4)
+    clipped, plain = (policy_agent(Side(), kind).policy_loss(logs, tf.zeros(4), advantages) for kind in SETTINGS)
+    assert float(clipped) == pytest.approx(-(1.2 + 0.5 - 1.5 - 1.6) / 4)
+    assert float(plain) == pytest.approx(np.log(0.5) / 4)
 
 
 def test_distributions_against_scipy():
@@ -96,10 +96,9 @@ def test_each_kind_of_action_is_learned(kind, task, least):
 def test_the_critic_bootstraps_at_a_time_limit(ending, value):
     agent = policy_agent(env := Scripted(observations=[0], length=1, ending=ending), gamma=0.5, rate=0.01)
     agent.fit(env, steps=8000, verbose=0)
-    centre, spread = agent._return_scale()
-    assert centre + spread * float(agent.critic.from_features(agent.encoding([0]))[0, 0]) == pytest.approx(
-        value, abs=0.03
-    )
+    mean, std = agent.return_scale.mean_and_std()
+    output = float(agent.critic.from_features(agent.encoding([0]))[0, 0])
+    assert mean + std * output == pytest.approx(value, abs=0.03)
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)
@@ -108,9 +107,9 @@ def test_a_vector_environment_gives_no_false_transition_and_its_masks_hold(mode,
     envs = gym.vector.SyncVectorEnv([lambda: Guarded(form)] * 2, autoreset_mode=mode)
     agent = policy_agent(envs, network=vq.MLP, rollout=1000)
     history = agent.fit(envs, steps=30, verbose=0).history
-    steps = agent._rollout.stacked()
-    before, after = (features[steps.real][:, -4:].argmax(1) for features in (steps.features, steps.next_features))
-    assert (after == before + 1).all() and (steps.terminated[steps.real] == (after == 3)).all()
+    steps = agent.buffer.take()
+    before, after = (features[:, -4:].argmax(1) for features in (steps.observations, steps.next_observations))
+    assert (after == before + 1).all() and (steps.terminated == (after == 3)).all()
     assert history["return"] == [-3] * 10 and [env.breaches for env in envs.envs] == [0, 0]
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import flat
+from conftest import flat, state_of
 
 import tfq_vqdqn as vq
 from tfq_vqdqn.common.files import locked
@@ -62,7 +62,7 @@ def test_twenty_kills_end_as_an_unbroken_run(engine, tmp_path):
     subprocess.run([sys.executable, HERE / "interrupted_runs.py", engine, "60", tmp_path], check=True, timeout=200)
     broken, unbroken = contents(tmp_path / "broken"), contents(tmp_path / "unbroken")
     assert broken.keys() == unbroken.keys() and broken["episodes.csv"] == unbroken["episodes.csv"]
-    first, second = (vq.load(tmp_path / name).get_state().arrays for name in ("broken", "unbroken"))
+    first, second = (state_of(vq.load(tmp_path / name)) for name in ("broken", "unbroken"))
     np.testing.assert_equal(first, second)
     assert json.loads(broken["result.json"]) | {"fit_seconds": 0} == json.loads(unbroken["result.json"]) | {
         "fit_seconds": 0

@@ -46,7 +46,7 @@ def test_new_options_take_effect(changes, engine, tmp_path):
     agent = make_agent(env := Scripted(rewards=range(50)), engine, model={"layers": 1})
     agent.fit(env, steps=20, verbose=0)
     agent.options = agent.options.model_copy(update=changes)
-    assert agent.get_state().arrays["memory/rewards"].tolist() == list(range(20))[-agent.options.memory :]
+    assert agent.buffer.get_state()["rewards"].tolist() == list(range(20))[-agent.options.memory :]
     agent.save(tmp_path / "agent.keras")
     for twin in (agent, loaded := vq.load(tmp_path / "agent.keras")):
         twin.fit(Scripted(), steps=60, verbose=0)
@@ -111,7 +111,7 @@ def test_a_dropped_agent_takes_its_graphs_with_it(lake):
 
 def test_saving_does_not_copy_the_replay_memory(tmp_path):
     agent = side_agent(Side(), memory=4_000_000)
-    agent._memory.added = 4_000_000
+    agent.buffer.added = 4_000_000
     tracemalloc.start()
     agent.save(tmp_path / "agent.keras")
     peak = tracemalloc.get_traced_memory()[1]

@@ -118,5 +118,5 @@ def test_own_objects_are_asked_for_by_name(lake, tmp_path):
     agent.save(path := tmp_path / "own.keras")
     with pytest.raises(ValueError, match="custom_objects"):
         vq.load(path)
-    assert vq.load(path, custom_objects={"quartic": quartic})._learner.settings.loss is quartic
+    assert vq.load(path, custom_objects={"quartic": quartic}).learner.settings.loss is quartic
     assert (vq.load(path, compile=False).predict([2]) == agent.predict([2])).all()

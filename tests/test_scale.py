@@ -41,7 +41,7 @@ def test_the_memory_follows_the_scale_and_the_scale_settles():
     env = gym.wrappers.TransformObservation(base, lambda x: seen.append((base.time, x)) or x, None)
     agent = trained(env, 2100, n_step=3)
     states = [reading for time, reading in seen if time < 10]
-    np.testing.assert_allclose(agent.get_state().arrays["memory/states"], agent.encoding(states), atol=1e-4)
+    np.testing.assert_allclose(agent.buffer.get_state()["states"], agent.encoding(states), atol=1e-4)
     settled = agent.encoding.scale
     base.centre = 0
     agent.fit(env, steps=3000, verbose=0)

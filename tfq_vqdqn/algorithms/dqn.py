@@ -9,6 +9,8 @@ from pydantic import Field
 import tfq_vqdqn as vq
 from tfq_vqdqn import Count, Share, Whole
 
+_IN_KERNEL = ("update", "td_targets", "loss", "q_values")
+
 
 class DQN(vq.NetworkAgent, vq.ValueAgent, kind="dqn"):
     """DQN on any Keras model. With a `QNetwork` it is the paper's VQ-DQN.
@@ -87,8 +89,9 @@ class DQN(vq.NetworkAgent, vq.ValueAgent, kind="dqn"):
 
         if (self.buffer.capacity, self.buffer.batch_size) != (self.memory, self.batch_size):
             self.buffer = self.buffer.resized(self.memory, self.batch_size)
-        # The kernel is a faster way of doing `update` as this class has it, and of no use to a subclass that changes it.
-        unchanged = all(getattr(type(self), name) is getattr(DQN, name) for name in ("td_targets", "loss", "q_values"))
+        # The kernel is a faster `update` as this class has it, and of no use to a subclass that changes it.
+        unchanged = all(getattr(type(self), name) is getattr(DQN, name) for name in _IN_KERNEL)
+        unchanged &= type(self.buffer) is vq.ReplayBuffer
         self._fused = FusedUpdate.of(self.learner, self.options) if unchanged else None
 
     def q_values(self, observation: Any) -> np.ndarray:
@@ -158,7 +161,9 @@ class DQN(vq.NetworkAgent, vq.ValueAgent, kind="dqn"):
             buffer.rewards[: len(buffer)] *= change
         if options.n_step == 1:
             discount = 0.0 if step.terminated else options.gamma
-            buffer.add(step.observation, step.action, step.reward / scale.size, discount, after, step.next_mask, step.mask)
+            buffer.add(
+                step.observation, step.action, step.reward / scale.size, discount, after, step.next_mask, step.mask
+            )
             return
         cut = options.cut_returns and self.explorer.next_is_random(step.next_state)
         for first, total, discount in self.returns.add(step, options.n_step, options.gamma, cut):

@@ -113,7 +113,7 @@ class PolicyGradient(_WithCritic):
         return distribution.sample(outputs, masks, self.rng), [(row, log_std) for row in outputs]
 
     def training_data(self, rollout: "vq.Rollout", gae_lambda: float) -> dict[str, np.ndarray]:
-        """What `update` takes, with a row for each step: among others the advantages by GAE and the critic's targets."""
+        """What `update` takes, with a row for each step. That includes the advantages and the critic's targets."""
         values = next_values = np.zeros(len(rollout.rewards))
         if self._has_critic:
             mean, std = self.return_scale.mean_and_std()
@@ -155,7 +155,7 @@ class PolicyGradient(_WithCritic):
 
     def describe_policy(self) -> dict[str, Any]:
         own = {"log_std": self.distribution.log_std.tolist()} if isinstance(self.actions, vq.ContinuousActions) else {}
-        return {**super().describe_policy(), "inverse_temperature": self.inverse_temperature, **own}
+        return {**(super().describe_policy() or {}), "inverse_temperature": self.inverse_temperature, **own}
 
     def cost_of_training(self, steps: int) -> "vq.Estimate":
         """Each step is read once by the actor and twice by the critic, and then differentiated in each epoch."""

@@ -7,7 +7,7 @@ import warnings
 
 import typer
 
-from tfq_vqdqn.cli.arguments import command, env_flags
+from tfq_vqdqn.cli.arguments import code_flags, command
 from tfq_vqdqn.cli.looking import analyze, devices, presets
 from tfq_vqdqn.cli.many_runs import report, reproduce, study, tune
 from tfq_vqdqn.cli.one_run import evaluate, export, play, train
@@ -27,13 +27,14 @@ for function in (train, evaluate, play, export, study, tune, report, reproduce, 
 
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # on Windows, a pipe is not UTF-8
-    sys.path.append(os.getcwd())  # for environments named as module:Class
+    sys.path.append(os.getcwd())  # for the user's code, named as module:Class
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     warnings.formatwarning = lambda message, *_, **__: f"Note: {message}\n"
     try:
         app()
     except NeedsUserCode as error:
-        sys.exit(f"Error: {error.reason}. If you trust it, run:\n  {command(*sys.argv[1:], *env_flags(error.names))}")
+        again = command(*sys.argv[1:], *code_flags(error.names, error.algorithm))
+        sys.exit(f"Error: {error.reason}. If you trust it, run:\n  {again}")
     except (ValueError, OSError) as error:
         if place_in_user_code(error):
             raise

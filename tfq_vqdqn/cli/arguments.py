@@ -30,8 +30,9 @@ def command(*words: str) -> str:
     return (subprocess.list2cmdline if os.name == "nt" else shlex.join)(["vqdqn", *words])
 
 
-def env_flags(names: list[str]) -> list[str]:
-    return [part for name in names for part in ("--env", name)]
+def code_flags(names: list[str], algorithm: str) -> list[str]:
+    """The two flags do the same. Each name gets the one that reads better."""
+    return [word for name in names for word in ("--code" if name == algorithm else "--env", name)]
 
 
 def overrides(assignments: list[str] | None) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from tfq_vqdqn.cli.arguments import SOURCE_HELP, Assignments, overrides
+from tfq_vqdqn.cli.arguments import SOURCE_HELP, Assignments, OwnCode, overrides
 from tfq_vqdqn.reporting.reports.terminal import print_table
 
 _SIZES = "As 2,4,6. Repeatable."
@@ -23,6 +23,7 @@ def analyze(
     out: Annotated[Path, Option(help="Where a sweep writes sweep.csv, .png and .pdf.")] = Path("analysis"),
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     assignments: Assignments = None,
+    env: OwnCode = None,
 ) -> None:
     """Measure a circuit's gradient variance, entanglement and expressibility, and name its idle angles."""
     from tfq_vqdqn.experiments.configs.sources import load_config
@@ -38,7 +39,8 @@ def analyze(
         from tfq_vqdqn.experiments.runs.saved import SavedRun
         from tfq_vqdqn.models.analysis import analyze as analyze_agent
 
-        found = analyze_agent(SavedRun(path.parent if is_stored_config(path) else path, []).agent, samples, seed)
+        saved = SavedRun(path.parent if is_stored_config(path) else path, env or [])
+        found = analyze_agent(saved.agent, samples, seed)
     elif not (qubits or layers):
         found = sweep.analyze_config(load_config(source, overrides(assignments)), asked)[0]
     else:
@@ -56,7 +58,7 @@ def analyze(
 
 def _is_source(name: str) -> bool:
     """A preset's name stands for the preset, also beside a folder of that name."""
-    from tfq_vqdqn.experiments.configs.sources import preset_names
+    from tfq_vqdqn.experiments.configs.preset_files import preset_names
 
     return name.lower() in preset_names()
 
@@ -65,7 +67,7 @@ def presets(name: Annotated[str | None, Argument(help="Print this preset as TOML
     """List the presets, or print one."""
     import tomli_w
 
-    from tfq_vqdqn.experiments.configs.sources import preset, preset_names
+    from tfq_vqdqn.experiments.configs.preset_files import preset, preset_names
 
     if name:
         print(tomli_w.dumps(preset(name)), end="")

@@ -13,8 +13,8 @@ from tfq_vqdqn.cli.arguments import (
     Assignments,
     OwnCode,
     RunFolder,
+    code_flags,
     command,
-    env_flags,
     overrides,
 )
 from tfq_vqdqn.experiments.configs.schema import Config
@@ -48,7 +48,7 @@ def train(
     config = load_source(source or Path(str(out), CONFIG), env or [], overrides(assignments), flags)
     out = out or Path("runs", f"{slug(str(source).removesuffix('.toml'))}-seed-{config.seed}")
 
-    own = env_flags([name for name in code_names(config.to_table()) if ":" in name])
+    own = code_flags([name for name in code_names(config.to_table()) if ":" in name], config.agent.kind)
 
     try:
         result = train_config(config, out, resume, on_start=_suggest_fused_engine).result

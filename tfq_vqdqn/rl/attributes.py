@@ -33,6 +33,6 @@ def restore_attributes(agent: Any, state: dict[str, Any]) -> None:
         if isinstance(part, np.random.Generator):
             part.bit_generator.state = part_state
         elif hasattr(part, "set_state"):
-            part.set_state(part_state)  # type: ignore[union-attr]
+            part.set_state(part_state)
         else:
             raise ValueError(f"it holds the state of `{name}`, which {type(agent).__name__}.setup does not make")

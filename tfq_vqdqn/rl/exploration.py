@@ -50,7 +50,7 @@ class Explorer(ABC):
 class EpsilonGreedy(Explorer):
     """Takes a uniformly random allowed action with probability ε, which follows the agent's `exploration` schedule.
 
-    Where the agent has a `longest_run` above 1, a random action is repeated: for n steps or more with probability 1 / n.
+    With the agent's `longest_run` above 1, a random action is repeated: for n steps or more with probability 1 / n.
     """
 
     def choose(self, agent: "ValueAgent", observation: Any, mask: Mask, state: Any) -> tuple[int, Any]:

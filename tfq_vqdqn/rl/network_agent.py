@@ -86,7 +86,7 @@ class NetworkAgent(Agent):
             optimizer: A Keras optimizer or its name. Pass `agent.optimizer` to keep its state.
             engine: "tfq", or the far faster "fused". By default the model's own, else "tfq" where that is installed.
             learning_rates: Other rates for groups of weights: "angles", "input_scale", "output_scale", "bias", a
-                layer's name, or a part of the algorithm such as "critic". They keep their ratio to the optimizer's rate.
+                layer's name, or the algorithm's own, such as "critic". They keep their ratio to the optimizer's.
             device: Train under this device's noise.
             loss: A Keras loss, its name, or a function of (targets, values), for an algorithm that takes one.
         """
@@ -274,13 +274,15 @@ class NetworkAgent(Agent):
 
     def _calibrate_and_seed_shots(self, episodes: list[Episode]) -> None:
         if self._is_noisy:  # shots follow from the step's number, so a saved agent needs no state of the device
-            self.learner.backend.seed_shots(derive_seed(self.seed, "shots", self.device and self.device.seed, self.steps))
+            self.learner.backend.seed_shots(
+                derive_seed(self.seed, "shots", self.device and self.device.seed, self.steps)
+            )
         for episode in episodes:
             if self._calibration and self._calibration.add(episode.observation, self.episodes):
                 self._rescale(self._calibration)
 
     def _rescale(self, calibration: ScaleCalibration) -> None:
-        """Calibration ends if the model's scale has come from elsewhere meanwhile, such as `adapt` or `load_weights`."""
+        """Calibration ends if the model has since got its scale elsewhere, as from `adapt` or `load_weights`."""
         variable, (earlier, scale) = self.learner.network.observation_scale, calibration.scales()
         is_ours = np.array_equal(variable.numpy(), earlier)
         if is_ours:

@@ -62,8 +62,8 @@ def _add_value_agent(state: dict[str, Any], header: dict[str, Any], arrays: Arra
         observation, action, reward = so_far["waiting"].tolist()
         state["attributes"]["previous_steps"] = {0: Transition(int(observation), int(action), reward, None)}
     elif kind == "monte-carlo":
-        steps = zip(so_far["steps"].tolist(), so_far["masks"], strict=True)
-        trajectory = [(int(s), int(a), reward, probability, mask) for (s, a, reward, probability), mask in steps]
+        rows = zip(so_far["steps"].tolist(), so_far["masks"], strict=True)
+        trajectory = [(int(s), int(a), reward, probability, mask) for (s, a, reward, probability), mask in rows]
         state["attributes"]["trajectories"] = {0: trajectory}
 
 

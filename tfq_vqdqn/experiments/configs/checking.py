@@ -4,10 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 
-from tfq_vqdqn.algorithms.kinds import KINDS
-from tfq_vqdqn.algorithms.options import POLICY_GROUPS
 from tfq_vqdqn.common.settings import suggest
 from tfq_vqdqn.common.user_code import place_in_user_code
+from tfq_vqdqn.experiments.configs.algorithms import AGENT_GROUPS
 from tfq_vqdqn.experiments.configs.environments import EnvMaker, env_maker
 from tfq_vqdqn.experiments.configs.schema import Config
 from tfq_vqdqn.models.engines import check_engine, has_tfq
@@ -15,7 +14,7 @@ from tfq_vqdqn.models.plans import plan_model
 from tfq_vqdqn.quantum.circuits.variational import VariationalCircuit
 from tfq_vqdqn.quantum.devices.options import DeviceOptions
 from tfq_vqdqn.rl.envs.wrappers import layers_of
-from tfq_vqdqn.rl.spaces.actions import ContinuousActions, actions_of, discrete_actions
+from tfq_vqdqn.rl.spaces.actions import actions_of
 from tfq_vqdqn.rl.spaces.layout import Layout
 
 if TYPE_CHECKING:
@@ -31,13 +30,12 @@ def checked(config: Config, among_variants: bool = False, maker: EnvMaker | None
     A learning rate is dropped if the config turns its group off or, `among_variants`, if the group is just absent.
     A worker, where the environment may not be registered, passes its `maker`.
     """
-    on_policy = KINDS[config.agent.kind].on_policy
     maker = maker or env_maker(config.env)
     _check_other_envs(config, maker)
     with maker() as env:
-        layout, actions = Layout.of(env.observation_space), actions_of(env) if on_policy else discrete_actions(env)
+        actions = config.algorithm.check_spaces(env)
         if not config.has_network:
-            layout.check_tabular(len(actions))
+            _check_devices_exist(config)
             return config
         if config.model.kind == "custom":
             from tfq_vqdqn.experiments.configs.custom_model import try_out
@@ -46,17 +44,12 @@ def checked(config: Config, among_variants: bool = False, maker: EnvMaker | None
         else:
             plan = plan_model(config.model, env)
             model, groups, circuits = plan.options, plan.weight_groups, [plan.circuit] if plan.circuit else []
-    if on_policy:
-        groups = [
-            *groups,
-            *["critic"] * (config.agent.critic != "none"),
-            *["log_std"] * isinstance(actions, ContinuousActions),
-        ]
-        if config.agent.critic == "circuit" and config.model.kind == "mlp":
-            raise ValueError('agent.critic: "circuit" copies the shape of the actor\'s circuit, and a network has none')
+    groups = [*groups, *config.algorithm.weight_groups(config.agent, actions)]
+    if getattr(config.agent, "critic", None) == "circuit" and config.model.kind == "mlp":
+        raise ValueError('agent.critic: "circuit" copies the shape of the actor\'s circuit, and a network has none')
     rates = config.optimizer.learning_rates
     for name in rates.keys() - set(groups):
-        spare = name in POLICY_GROUPS or (among_variants and name in _OPTIONAL_GROUPS)
+        spare = name in AGENT_GROUPS or (among_variants and name in _OPTIONAL_GROUPS)
         if getattr(config.model, name, None) is not False and not spare:
             raise ValueError(
                 f"optimizer.learning_rates.{name}: the model has no such weights; {suggest(name, groups)} "
@@ -69,13 +62,27 @@ def checked(config: Config, among_variants: bool = False, maker: EnvMaker | None
     elif not circuits:
         raise ValueError("device: a device runs quantum circuits, and this model has none")
     for circuit in circuits if config.quantum else []:
-        for options in [*filter(None, [config.device]), *config.test.device_grid()]:
+        for options in _devices(config):
             _runner(options, circuit).check_can_evaluate()
         obstacle = fused_obstacle(config, circuit) if config.engine != "tfq" else None
         if obstacle and (config.engine == "fused" or not (has_tfq() or config.device)):
             raise ValueError(obstacle)
         config = config.replace(engine="tfq") if obstacle else config
     return config
+
+
+def _devices(config: Config) -> list[DeviceOptions]:
+    """Those of training and of the final test."""
+    return [config.device, *config.test.device_grid()] if config.device else config.test.device_grid()
+
+
+def _check_devices_exist(config: Config) -> None:
+    """Without a Keras model, the circuits that will run on them cannot be known."""
+    if config.algorithm.takes_device and _devices(config):
+        from tfq_vqdqn.quantum.devices.device import Device
+
+        for options in _devices(config):
+            Device.for_run(options, 0)
 
 
 def _check_other_envs(config: Config, maker: EnvMaker) -> None:

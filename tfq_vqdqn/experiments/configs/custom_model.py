@@ -6,11 +6,11 @@ from typing import Any
 
 import gymnasium as gym
 
-from tfq_vqdqn.algorithms.loading import load
 from tfq_vqdqn.algorithms.reinforce import REINFORCE
 from tfq_vqdqn.common.seeding import derive_seed
 from tfq_vqdqn.common.user_code import place_in_user_code
 from tfq_vqdqn.experiments.configs.references import code_of
+from tfq_vqdqn.experiments.loading import load
 from tfq_vqdqn.models.backend import keras
 from tfq_vqdqn.models.circuit_layer import circuit_layers
 from tfq_vqdqn.models.training.compile_settings import weight_groups

@@ -1,11 +1,12 @@
 """The general settings for an environment. They follow from its spaces, and never from its name."""
 
 import math
-from collections.abc import Callable
+from typing import Any
 
-from tfq_vqdqn.algorithms.kinds import KINDS
+from tfq_vqdqn.experiments.configs.algorithms import built_in_ancestor
 from tfq_vqdqn.experiments.configs.environments import make_env
-from tfq_vqdqn.experiments.configs.merging import kind_of, merged
+from tfq_vqdqn.experiments.configs.merging import algorithm_in, kind_of, merged
+from tfq_vqdqn.experiments.configs.preset_files import preset, preset_names
 from tfq_vqdqn.experiments.configs.schema import Config
 from tfq_vqdqn.experiments.configs.tables import Table, section
 from tfq_vqdqn.rl.spaces.actions import actions_of
@@ -18,17 +19,34 @@ _QUBITS_AT_FULL_RATE = 6
 _FEWEST_EVALUATION_STEPS = 1000
 
 
-def general_settings(own: Table, preset: Callable[[str], Table]) -> Table:
+def general_settings(own: Table) -> Table:
     """What `preset = "default"` stands for, given the rest of the user's config as `own`."""
     with make_env(Config(env=own["env"]).env) as env:
         layout, actions = Layout.of(env.observation_space), actions_of(env)
-    kind = kind_of(own, "agent") if "kind" in section(own, "agent") or isinstance(actions, range) else "ppo"
-    if kind in KINDS.keys() - {"dqn"}:
-        settings = preset(f"default-{kind}")
-    else:
+    agent = section(own, "agent")
+    if "kind" not in agent:
+        agent = {"kind": "dqn" if isinstance(actions, range) else "ppo"}
+    algorithm = algorithm_in(agent)
+    ancestor = built_in_ancestor(algorithm)
+    if ancestor and ancestor.kind == "dqn":
         start = preset("default-labels" if Encoding.suits_basis(layout) else "default")
         settings = merged([start, _dqn_changes(own, layout, len(actions))])
-    return merged([settings, _scaled_to_budget(settings, section(own, "train"))])
+    elif ancestor and f"default-{ancestor.kind}" in preset_names():
+        settings = preset(f"default-{ancestor.kind}")
+    else:
+        settings = preset("default-custom")
+    settings = merged([settings, _scaled_to_budget(settings, section(own, "train"))])
+    if algorithm and algorithm.kind != kind_of(settings, "agent"):
+        overridden = _options_with_own_defaults(algorithm, ancestor)
+        inherited = {key: value for key, value in section(settings, "agent").items() if key not in overridden}
+        settings["agent"] = inherited | {"kind": agent["kind"]}
+    return settings
+
+
+def _options_with_own_defaults(algorithm: Any, ancestor: Any) -> set[str]:
+    """A default that a subclass gives is a choice of its author, which the general settings leave alone."""
+    own_classes = algorithm.__mro__[: algorithm.__mro__.index(ancestor)] if ancestor else ()
+    return {name for base in own_classes for name in vars(base).get("_own_options", ())}
 
 
 def _dqn_changes(own: Table, layout: Layout, actions: int) -> Table:

@@ -4,13 +4,12 @@ from collections.abc import Iterable
 from functools import reduce
 from typing import Any
 
-from tfq_vqdqn.algorithms.kinds import KINDS
-from tfq_vqdqn.algorithms.options import POLICY_GROUPS, AgentOptions
+from tfq_vqdqn.experiments.configs.algorithms import AGENT_GROUPS, DEFAULT_KIND, algorithm_of, built_in_ancestor
 from tfq_vqdqn.experiments.configs.references import bare_name
-from tfq_vqdqn.experiments.configs.schema import NETWORK_KEYS
+from tfq_vqdqn.experiments.configs.schema import unused_keys
 from tfq_vqdqn.experiments.configs.tables import REMOVABLE, Table, deep_merge, section
 
-_DEFAULT_KINDS = {"agent": "dqn", "model": "circuit", "optimizer": "rmsprop", "exploration": "exponential"}
+_DEFAULT_KINDS = {"agent": DEFAULT_KIND, "model": "circuit", "optimizer": "rmsprop", "exploration": "exponential"}
 # The keys that mean the same for every kind, so that a table keeps them when its kind changes.
 _SHARED_KEYS = {
     "agent": {"gamma", "exploration", "max_episode_steps", "masks"},
@@ -38,16 +37,22 @@ def kind_of(table: Table, key: str) -> str:
 
 
 def _kind(key: str, entries: Table) -> str:
-    return str(entries.get("kind", _DEFAULT_KINDS[key])).lower()
+    kind = entries.get("kind", _DEFAULT_KINDS[key])
+    return bare_name(kind) if ":" in str(kind) else str(kind).lower()
+
+
+def algorithm_in(agent: Table) -> Any:
+    """The class that an `agent` table names, or None if it is not at hand."""
+    return algorithm_of(agent.get("kind", DEFAULT_KIND))
 
 
 def _with_layer(base: Table, layer: Table) -> Table:
     if "kind" in section(layer, "model") and kind_of(layer, "model") != kind_of(base, "model"):
         base = _without_rates_of_model(base)
     result = _overlaid(base, layer)
-    if (kind := KINDS.get(kind_of(result, "agent"))) and not kind.has_network:
+    if algorithm := algorithm_in(section(result, "agent")):
         # What the layer itself sets stays, so that the schema can refuse it.
-        return {key: value for key, value in result.items() if key not in NETWORK_KEYS or key in layer}
+        return {key: value for key, value in result.items() if key not in unused_keys(algorithm) or key in layer}
     return result
 
 
@@ -56,7 +61,7 @@ def _without_rates_of_model(table: Table) -> Table:
     optimizer = section(table, "optimizer")
     if not (rates := section(optimizer, "learning_rates")):
         return table
-    kept = {group: rate for group, rate in rates.items() if group in POLICY_GROUPS}
+    kept = {group: rate for group, rate in rates.items() if group in AGENT_GROUPS}
     return {**table, "optimizer": {**optimizer, "learning_rates": kept}}
 
 
@@ -81,7 +86,7 @@ def _inherited(key: str, old: Table, new: Table) -> Table:
     if key == "env" and _names_other_code(old, new, "id"):
         return {}
     if key in _DEFAULT_KINDS and "kind" in new and _kind(key, new) != _kind(key, old):
-        return {name: value for name, value in old.items() if name in _shared_with(key, _kind(key, new))}
+        return {name: value for name, value in old.items() if name in _kept_keys(key, old, new)}
     if key == "model" and _names_other_code(old, new, "factory"):
         return {"kind": "custom"}
     pair = _ALTERNATIVES.get(key, set())
@@ -90,10 +95,17 @@ def _inherited(key: str, old: Table, new: Table) -> Table:
     return old
 
 
-def _shared_with(key: str, kind: Any) -> set[str]:
-    if key == "agent":
-        return _SHARED_KEYS[key] & getattr(KINDS.get(kind), "options_class", AgentOptions).model_fields.keys()
-    return set() if kind == "custom" else _SHARED_KEYS[key]
+def _kept_keys(key: str, old: Table, new: Table) -> set[str]:
+    """Those that a table keeps when its kind changes."""
+    if key != "agent":
+        return set() if _kind(key, new) == "custom" else _SHARED_KEYS[key]
+    if (algorithm := algorithm_in(new)) is None:
+        return _SHARED_KEYS[key]
+    options, ancestor = set(algorithm.Options.model_fields), built_in_ancestor(algorithm)
+    # A subclass of DQN, say, keeps all the settings that a preset has for DQN.
+    if ancestor and ancestor is built_in_ancestor(algorithm_in(old)):
+        return options
+    return options & _SHARED_KEYS[key]
 
 
 def _names_other_code(old: Table, new: Table, key: str) -> bool:

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from tfq_vqdqn.algorithms.kinds import KINDS
-from tfq_vqdqn.algorithms.options import DQNOptions
+from tfq_vqdqn.algorithms import ALGORITHMS
 from tfq_vqdqn.common.settings import Count, NonNegative, Number, Positive, Settings, Share, Whole, one_of
+from tfq_vqdqn.experiments.configs.algorithms import DEFAULT_KIND, UncheckedOptions, agent_options
 from tfq_vqdqn.experiments.configs.fingerprints import fingerprint
 from tfq_vqdqn.experiments.configs.references import Reference, bare_name
 from tfq_vqdqn.experiments.configs.tables import deep_merge
@@ -167,9 +167,14 @@ class FinalTestConfig(Settings):
         return [device.replace(shots=shots) for device in self.devices for shots in self.shots or [device.shots]]
 
 
-_AGENTS = [kind.options_class for kind in KINDS.values()]
 _OPTIMIZERS = RMSpropConfig, PaperRMSpropConfig, AdamConfig, SGDConfig
-NETWORK_KEYS = ("model", "optimizer", "device", "classical_twin")
+_NETWORK_KEYS = "model", "optimizer", "classical_twin"
+
+
+def unused_keys(algorithm: Any) -> list[str]:
+    """The top-level keys that mean nothing to this algorithm."""
+    keys = [] if algorithm.takes_model else list(_NETWORK_KEYS)
+    return keys if algorithm.takes_device else [*keys, "device"]
 
 
 class Config(Settings):
@@ -178,7 +183,9 @@ class Config(Settings):
     engine: Literal["tfq", "fused", "auto"] = Field(default_factory=default_engine)
     classical_twin: bool = False
     env: EnvConfig
-    agent: Annotated[Any, one_of(*_AGENTS)] = DQNOptions()
+    agent: Annotated[Any, BeforeValidator(agent_options)] = Field(
+        default_factory=lambda: ALGORITHMS[DEFAULT_KIND].Options()
+    )
     model: Annotated[Any, one_of(CircuitOptions, HybridOptions, MLPOptions, CustomModelConfig)] = CircuitOptions()
     optimizer: Annotated[Any, one_of(*_OPTIMIZERS)] = RMSpropConfig()
     device: DeviceEntry | None = None
@@ -188,22 +195,41 @@ class Config(Settings):
 
     @model_validator(mode="after")
     def _every_key_is_read(self) -> Self:
-        if not self.has_network and (unread := [key for key in NETWORK_KEYS if key in self.model_fields_set]):
-            raise ValueError(f"a {self.agent.kind} agent has no network, so it cannot take {', '.join(unread)}")
+        if isinstance(self.agent, UncheckedOptions):
+            return self
+        if unread := [key for key in unused_keys(self.algorithm) if key in self.model_fields_set]:
+            lacks = "runs no circuit (or lacks takes_device = True)" if unread == ["device"] else "has no network"
+            raise ValueError(f"a {self.agent.kind} agent {lacks}, so it cannot take {', '.join(unread)}")
         if self.classical_twin and self.model.kind == "mlp":
             raise ValueError("classical_twin matches a neural network to a circuit, but the model has none")
-        if KINDS[self.agent.kind].on_policy and self.optimizer.loss != "mse":
+        if not self.algorithm.takes_loss and self.optimizer.loss != "mse":
             raise ValueError(f"optimizer.loss: a {self.agent.kind} agent has a loss of its own")
-        if self.device and not self.quantum:
+        if self.device and self.has_network and not self.quantum:
             raise ValueError("device: a device runs quantum circuits, and this agent has none")
         return self
 
     @property
+    def algorithm(self) -> Any:
+        """The agent's class. A stored config has that of a user's algorithm only once the user has named it."""
+        if isinstance(self.agent, UncheckedOptions):
+            raise ValueError(f"agent.kind: {self.agent.kind} is code of yours, and a stored config imports nothing")
+        return self.agent.algorithm
+
+    @property
+    def hyperparameters(self) -> dict[str, Any]:
+        """The keyword arguments of the agent's class."""
+        return {name: value for name, value in self.agent if name != "kind"}
+
+    @property
     def has_network(self) -> bool:
-        return KINDS[self.agent.kind].has_network
+        """Whether the algorithm takes a Keras model. A stored config has a model only if it does."""
+        if isinstance(self.agent, UncheckedOptions):
+            return "model" in self.model_fields_set
+        return bool(self.algorithm.takes_model)
 
     @property
     def quantum(self) -> bool:
+        """Whether it trains a Keras model with a circuit."""
         return self.has_network and self.model.kind != "mlp" and not self.classical_twin
 
     @property
@@ -234,7 +260,7 @@ class Config(Settings):
 
     def to_table(self) -> dict[str, Any]:
         """Every value that is in force, as TOML can hold it."""
-        return self.model_dump(mode="json", exclude_none=True, exclude=None if self.has_network else set(NETWORK_KEYS))
+        return self.model_dump(mode="json", exclude_none=True, exclude=None if self.has_network else set(_NETWORK_KEYS))
 
     def fingerprint(self) -> str:
         """Equal for configs that, on equal seeds, give equal results."""

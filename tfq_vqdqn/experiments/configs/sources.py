@@ -5,23 +5,23 @@ Each source is read once into layers, which `merging` makes into one table, whic
 
 import tomllib
 from collections.abc import Callable, Iterator, Mapping
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
 from tfq_vqdqn.common.files import VERSIONS
 from tfq_vqdqn.common.settings import suggest
+from tfq_vqdqn.experiments.configs.algorithms import imported
 from tfq_vqdqn.experiments.configs.environments import how_to_name, known_env_id, registered_env_ids
 from tfq_vqdqn.experiments.configs.general import general_settings
 from tfq_vqdqn.experiments.configs.merging import merged
+from tfq_vqdqn.experiments.configs.preset_files import preset, preset_names
 from tfq_vqdqn.experiments.configs.schema import Config
-from tfq_vqdqn.experiments.configs.tables import Table, normalised
+from tfq_vqdqn.experiments.configs.tables import Table, normalised, section
 
 # A preset, an environment's id or maker, a TOML file, or that file's content.
 Source = str | Path | Mapping[str, Any] | Callable[..., Any]
 
 MAX_FILE_BYTES = 2**20
-_PRESETS = resources.files(__package__) / "presets"
 # Holds the place of `preset = "default"` among the layers, until the environment and the algorithm are known.
 _GENERAL: Table = {}
 
@@ -36,7 +36,7 @@ def load_table(source: Source, *overrides: Mapping[str, Any]) -> Table:
     layers = [layer for table in (read_table(source), *overrides) for layer in _layers(table)]
     table = merged(layers)
     if any(layer is _GENERAL for layer in layers):
-        general = general_settings(table, preset) if "env" in table else preset("default")
+        general = general_settings(table) if "env" in table else preset("default")
         table = merged(general if layer is _GENERAL else layer for layer in layers)
     table.pop("search", None)  # only `tune` reads it
     return table
@@ -45,6 +45,8 @@ def load_table(source: Source, *overrides: Mapping[str, Any]) -> Table:
 def _layers(table: Mapping[str, Any]) -> Iterator[Table]:
     """What the table's `preset` stands for, and then the table itself."""
     layer = normalised(table)
+    if "kind" in (agent := section(layer, "agent")):
+        agent["kind"] = imported(agent["kind"])
     if "preset" in layer:
         name = layer.pop("preset")
         if _is_file(name):
@@ -62,19 +64,6 @@ def _starting_file(path: Path) -> Table:
         raise ValueError(f"preset: {path} belongs to a stored run: copy it elsewhere")
     table.pop("seed", None)
     return table
-
-
-def preset_names() -> list[str]:
-    return sorted(entry.name.removesuffix(".toml") for entry in _PRESETS.iterdir() if entry.name.endswith(".toml"))
-
-
-def preset(name: object) -> Table:
-    """The preset's table, on top of any preset that it starts from."""
-    if str(name).lower() not in preset_names():
-        raise ValueError(f"there is no preset {name!r}; {suggest(name, preset_names())}")
-    table = tomllib.loads((_PRESETS / f"{str(name).lower()}.toml").read_text(encoding="utf-8"))
-    start = preset(table.pop("preset")) if "preset" in table else {}
-    return merged([start, table])
 
 
 def read_table(source: Source) -> Table:

@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 
 from tfq_vqdqn.experiments.configs.environments import known_env_id
+from tfq_vqdqn.experiments.configs.preset_files import preset, preset_names
 from tfq_vqdqn.experiments.configs.references import as_reference, bare_name
-from tfq_vqdqn.experiments.configs.sources import preset, preset_names
 from tfq_vqdqn.experiments.configs.tables import Table, section
 
 
 class NeedsUserCode(ValueError):
-    """`names` is what the user must pass as `code`."""
+    """`names` is what the user must pass as `code`. `algorithm` is the config's `agent.kind`."""
 
-    def __init__(self, names: list[str]) -> None:
+    def __init__(self, names: list[str], algorithm: str = "") -> None:
+        self.algorithm = algorithm
         self.names = [name if ":" in name else f"MODULE:{name}" for name in names]
         self.reason = f"this run needs code of yours ({', '.join(names)}), and a stored folder imports nothing"
         super().__init__(f"{self.reason}. If you trust it, pass code={self.names!r}")
@@ -44,6 +45,9 @@ def code_entries(table: Table) -> Iterator[CodeEntry]:
                 yield CodeEntry(wrapper, "name")
     if "factory" in (model := section(table, "model")):
         yield CodeEntry(model, "factory")
+    agent = section(table, "agent")
+    if callable(agent.get("kind")) or ":" in str(agent.get("kind")):
+        yield CodeEntry(agent, "kind")
 
 
 def code_names(table: Table) -> list[str]:
@@ -69,7 +73,7 @@ def refuse_unnamed_code(table: Table, code: Sequence[Any]) -> None:
     unnamed = [entry for entry in code_entries(table) if entry.name not in named]
     missing = [entry.name for entry in unnamed if not _NEEDS_NO_NAMING[entry.key](entry.name)]
     if missing:
-        raise NeedsUserCode(list(dict.fromkeys(missing)))
+        raise NeedsUserCode(list(dict.fromkeys(missing)), str(section(table, "agent").get("kind")))
 
 
 def _loaded(reference: str) -> Any:
@@ -99,4 +103,5 @@ _NEEDS_NO_NAMING: dict[str, Callable[[str], bool]] = {
     "id": _is_known_env,
     "name": _is_loaded_env_class,
     "factory": _is_factory_of_a_preset,
+    "kind": lambda reference: False,
 }

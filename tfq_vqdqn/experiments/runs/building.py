@@ -5,9 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 
-from tfq_vqdqn.algorithms.agent import Agent
-from tfq_vqdqn.algorithms.kinds import KINDS
-from tfq_vqdqn.algorithms.options import POLICY_GROUPS
 from tfq_vqdqn.experiments.configs.custom_model import custom_model
 from tfq_vqdqn.experiments.configs.schema import Config
 from tfq_vqdqn.experiments.runs.twin import classical_twin
@@ -17,6 +14,7 @@ from tfq_vqdqn.models.mlp import MLP
 from tfq_vqdqn.models.qnetwork import QNetwork
 from tfq_vqdqn.models.rmsprop import RMSprop
 from tfq_vqdqn.quantum.devices.options import DeviceOptions
+from tfq_vqdqn.rl.agent import Agent
 
 if TYPE_CHECKING:
     from tfq_vqdqn.quantum.devices.device import Device
@@ -37,15 +35,17 @@ def build_agent(config: Config, env: gym.Env, recycle: str | None = None) -> Age
     `recycle` is the digest of the user's code. If it and the model are the same as in this thread's last call, that
     call's network gets new weights and is used again, which is far quicker than building one.
     """
-    agent_class, options = KINDS[config.agent.kind].agent_class, dict(config.agent)
     if not config.has_network:
-        return agent_class(env, seed=config.seed, **options)
+        agent = config.algorithm(env, seed=config.seed, **config.hyperparameters)
+        if config.device:
+            agent.compile(device=run_device(config.device, config.seed))
+        return agent
     if recycle and config.model.kind != "custom":
         network, changes = _recycled(config, env, recycle)
     else:
         network, changes = _network_and_changes(config, env)
-    agent = agent_class(network, seed=config.seed, **(options | changes))
-    _compile(agent, config)
+    agent = config.algorithm(network, seed=config.seed, **(config.hyperparameters | changes))
+    _compile(agent, config, env)
     agent.bind(env)
     return agent
 
@@ -58,17 +58,18 @@ def run_device(options: DeviceOptions | None, seed: int) -> "Device | None":
     return Device.for_run(options, seed)
 
 
-def _compile(agent: Any, config: Config) -> None:
+def _compile(agent: Any, config: Config, env: gym.Env) -> None:
     settings = config.optimizer.model_dump(exclude_none=True)
     kind, loss, rates = settings.pop("kind"), settings.pop("loss"), settings.pop("learning_rates")
     if config.classical_twin:
-        rates = {group: rate for group, rate in rates.items() if group in POLICY_GROUPS}
+        own_groups = agent.weight_groups(agent.options, agent.check_spaces(env))
+        rates = {group: rate for group, rate in rates.items() if group in own_groups}
     arguments = {
         "engine": "tfq" if config.engine == "tfq" else "fused",
         "learning_rates": rates,
         "device": run_device(config.device, config.seed),
     }
-    if not KINDS[config.agent.kind].on_policy:
+    if agent.takes_loss:
         arguments["loss"] = loss
     agent.compile(_OPTIMIZERS[kind](**settings), **arguments)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from tfq_vqdqn.models.circuit_layer import circuit_layers
+from tfq_vqdqn.quantum.function import QuantumFunction
 
 
 class ParameterCounts(NamedTuple):
@@ -12,7 +13,7 @@ class ParameterCounts(NamedTuple):
 
     Attributes:
         parameters: All but the critic's. It is the sum of the next two.
-        circuit_parameters: Those in circuit layers.
+        circuit_parameters: Those in circuit layers, or in the `QuantumFunction`s of an agent without a Keras model.
         classical_parameters: The rest, such as Dense layers, output scales and a policy's `log_std`.
         critic_parameters: The critic's, whether it is a circuit or a network.
         trained_parameters: All that training changes, with the critic's and without frozen ones.
@@ -27,9 +28,12 @@ class ParameterCounts(NamedTuple):
 
 def count_parameters(agent: Any) -> ParameterCounts:
     network, critic = getattr(agent, "network", None), getattr(agent, "critic", None)
-    circuits = [] if network is None else circuit_layers(network)
     in_actor = agent.count_params()
-    in_circuits = total_size(weight for layer in circuits for weight in layer.weights)
+    if network is None:
+        functions = [value for value in vars(agent).values() if isinstance(value, QuantumFunction)]
+        in_circuits = min(in_actor, sum(len(function.weight_names) for function in functions))
+    else:
+        in_circuits = total_size(weight for layer in circuit_layers(network) for weight in layer.weights)
     in_critic = 0 if critic is None else critic.count_params()
     models = [model for model in (network, critic) if model is not None]
     frozen = sum(model.count_params() - total_size(model.trainable_weights) for model in models)

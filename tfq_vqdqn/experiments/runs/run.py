@@ -21,7 +21,7 @@ from tfq_vqdqn.experiments.runs import folder
 from tfq_vqdqn.experiments.runs.verdict import result_lines
 
 if TYPE_CHECKING:
-    from tfq_vqdqn.algorithms.agent import Agent
+    from tfq_vqdqn.rl.agent import Agent
 
 LAST_GOOD = "last-good.keras"
 # A single run has no other seeds to average over, so its test is longer than that of a study's run.
@@ -148,19 +148,20 @@ def _identity(config: Config) -> tuple[str, int]:
 
 
 def _run(config: Config, out: Path | None, callbacks: Sequence[Any], verbose: int) -> Run:
-    from tfq_vqdqn.algorithms.loading import load
+    from tfq_vqdqn.experiments.loading import load
     from tfq_vqdqn.experiments.runs.building import build_agent
     from tfq_vqdqn.experiments.runs.training import Outcome, train_and_test
     from tfq_vqdqn.models.backend import keras
 
     checkpoint = out and out / folder.CHECKPOINT
+    own_classes = {config.algorithm.__name__: config.algorithm}
     if out and folder.is_finished(out):
-        agent = load(out)
+        agent = load(out, own_classes)
         outcome = Outcome(folder.read_episodes(out).to_dict("list"), folder.read_result(out))
     else:
         make = env_maker(config.env)
         with make() as env:
-            agent = load(checkpoint) if checkpoint and checkpoint.exists() else build_agent(config, env)
+            agent = load(checkpoint, own_classes) if checkpoint and checkpoint.exists() else build_agent(config, env)
             try:
                 outcome = train_and_test(
                     agent, env, make, config, checkpoint, callbacks, verbose, with_random_play=True

@@ -6,17 +6,17 @@ from typing import Any
 
 import gymnasium as gym
 
-from tfq_vqdqn.algorithms.agent import Agent
-from tfq_vqdqn.algorithms.evaluating import evaluate
 from tfq_vqdqn.common.seeding import derive_seed
 from tfq_vqdqn.experiments.configs.environments import EnvMaker
 from tfq_vqdqn.experiments.configs.schema import Config, EnvConfig
 from tfq_vqdqn.experiments.runs.building import run_device
+from tfq_vqdqn.rl.agent import Agent
 from tfq_vqdqn.rl.callbacks.greedy_evaluation import GreedyEvaluation
 from tfq_vqdqn.rl.envs.wrappers import DEFAULT_STEP_LIMIT
+from tfq_vqdqn.rl.evaluation.evaluate import evaluate
 from tfq_vqdqn.rl.evaluation.options import reaches
-from tfq_vqdqn.rl.evaluation.play import Evaluation
 from tfq_vqdqn.rl.evaluation.random_play import random_policy
+from tfq_vqdqn.rl.evaluation.result import Evaluation
 
 _RANDOM_EPISODES = 20
 # On an endless task, an evaluation still plays several episodes once the agent has found a way to end them.
@@ -50,16 +50,19 @@ class Tester:
         with self._opened(config.evaluation_env) as env:
             yield GreedyEvaluation(env, self.device, **options)
 
-    def final_test(self) -> dict[str, Any]:
+    def final_test(self, with_sampling: bool) -> dict[str, Any]:
         """Its entries of result.json."""
         agent, config = self._agent, self._config
         episodes = 1 if config.test.steps and self._endless_episode(config.test_env) else config.test.episodes
         with self._opened(config.test_env) as env:
             greedy = agent.evaluate(env, episodes, self.device, steps=self._test_steps)
+            sampled = None
+            if with_sampling and not agent.gives_q_values:
+                sampled = agent.evaluate(env, episodes, self.device, steps=self._test_steps, sample=True).mean_return
         return {
             "mean_return": greedy.mean_return,
             "interval": greedy.interval,
-            "sampled_return": None,
+            "sampled_return": sampled,
             "test_episodes": len(greedy.returns),
             "cut": greedy.cut,
             "separate_test_env": config.test_env != config.env,

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 
-from tfq_vqdqn.algorithms.agent import Agent
 from tfq_vqdqn.experiments.configs.environments import EnvMaker
 from tfq_vqdqn.experiments.configs.schema import Config
 from tfq_vqdqn.experiments.runs.checkpoints import Checkpoint
@@ -19,6 +18,7 @@ from tfq_vqdqn.experiments.runs.rate_decay import RateDecay
 from tfq_vqdqn.experiments.runs.testing import Tester
 from tfq_vqdqn.models.analysis import AnalysisLogger
 from tfq_vqdqn.models.backend import keras
+from tfq_vqdqn.rl.agent import Agent
 from tfq_vqdqn.rl.callbacks.greedy_evaluation import GreedyEvaluation
 from tfq_vqdqn.rl.evaluation.exact import q_errors
 
@@ -57,13 +57,13 @@ def train_and_test(
             listeners.append(checkpoint)
         episodes_left = config.train.episodes and config.train.episodes - agent.episodes
         steps_left = config.train.steps and config.train.steps - agent.steps
-        several = getattr(config.agent, "environments", 1) > 1
+        several = config.agent.environments > 1
         started = time.perf_counter()
         agent.fit(make_env if several else env, episodes_left, steps_left, listeners, verbose)
         seconds = time.perf_counter() - started + agent.notes.get("fit_seconds", 0)
     agent.notes = {}
 
-    tested = tester.final_test()
+    tested = tester.final_test(with_sampling=diagnostics)
     evaluation_steps = evaluation.steps_spent if evaluation else 0
     result = {
         "seed": config.seed,

@@ -4,7 +4,6 @@ from typing import Any
 
 import gymnasium as gym
 
-from tfq_vqdqn.algorithms.kinds import KINDS
 from tfq_vqdqn.experiments.configs.schema import Config
 from tfq_vqdqn.experiments.runs.parameters import count_parameters, total_size
 from tfq_vqdqn.models.backend import keras
@@ -29,7 +28,7 @@ def classical_twin(model: keras.Model, config: Config, env: gym.Env) -> tuple[ke
         return twin, {}
 
     def trained_with(actor: keras.Model, **changes: Any) -> int:
-        agent = KINDS[config.agent.kind].agent_class(actor, seed=config.seed, **(dict(config.agent) | changes))
+        agent = config.algorithm(actor, seed=config.seed, **(config.hyperparameters | changes))
         agent.bind(env)
         return count_parameters(agent).trained_parameters
 

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, Self
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from pydantic import model_validator
 
-from tfq_vqdqn.algorithms.options import ValueOptions
 from tfq_vqdqn.common.settings import Count, Number, Settings
 from tfq_vqdqn.experiments.configs.schema import Config
 from tfq_vqdqn.experiments.configs.tables import dotted_key
@@ -74,7 +73,7 @@ def usual_space(config: Config, held: list[str]) -> Space:
     """For a checked config. Keys that are `held`, or lie in or above one that is, are left out."""
     tables = tomllib.loads((resources.files(__package__) / "spaces.toml").read_text(encoding="utf-8"))
     ranges = dict(_entries(tables["agent"][config.agent.kind]))
-    if isinstance(config.agent, ValueOptions):
+    if hasattr(config.agent, "exploration"):
         ranges |= _exploration(config, held)
     if config.has_network:
         groups = config.optimizer.learning_rates

@@ -49,10 +49,7 @@ class GraphBackend:
         graph = traced_once(self._graphs, (name, target), trace)
         if not self._skips_repeats or len(features) < 2:
             return graph(features)[0]
-        if not target or len(self._target_outputs) > _MOST_CACHED_TARGETS:
-            known = {}
-        else:
-            known = self._target_outputs
+        known = self._target_outputs if target and len(self._target_outputs) <= _MOST_CACHED_TARGETS else {}
         keys = [(name, sample.tobytes()) for sample in features]
         if new := {key: row for row, key in enumerate(keys) if key not in known}:
             known.update(zip(new, graph(features[list(new.values())])[0], strict=True))
@@ -166,7 +163,7 @@ class GraphBackend:
     def _loss_from_objective(self, outputs: dict[str, tf.Tensor]) -> tf.Tensor:
         """A tensor with the value and the gradients that the present NumPy objective gives."""
 
-        def evaluate(*arrays: np.ndarray) -> list[np.ndarray]:
+        def evaluate(*arrays: np.ndarray) -> list[Any]:
             given = dict(zip(outputs, arrays, strict=True))
             value, gradients = self._objective(given)
             return [np.float32(one) for one in (value, *(gradients.get(name, 0 * given[name]) for name in given))]

@@ -16,7 +16,7 @@ from rich.text import Text
 from tfq_vqdqn.common.files import replacing
 from tfq_vqdqn.experiments.configs.environments import EnvMaker
 from tfq_vqdqn.rl.envs.watching import Watched
-from tfq_vqdqn.rl.evaluation.play import Evaluation
+from tfq_vqdqn.rl.evaluation.result import Evaluation
 
 MAX_FRAMES = 1000
 _WIDEST_IN_TEXT = 100

@@ -16,7 +16,7 @@ from tfq_vqdqn.rl.envs.masks import is_masked
 from tfq_vqdqn.rl.envs.watching import Watched
 
 if TYPE_CHECKING:
-    from tfq_vqdqn.algorithms.agent import Agent
+    from tfq_vqdqn.rl.agent import Agent
 
 _ARROWS = "←↓→↑"
 _MOST_LISTED_STATES, _MOST_SCATTERED = 64, 8

@@ -121,7 +121,7 @@ class CallbackList:
         return judge
 
     def _guarded(self, callback: keras.callbacks.Callback, method: _Hook) -> _Hook:
-        """Stock callbacks reach the weights through the agent, which brings them up to date. Others may hold their own."""
+        """Stock callbacks reach the weights through the agent, which updates them. Others may hold the variables."""
         if is_stock(callback):
             return method
 

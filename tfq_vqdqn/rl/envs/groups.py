@@ -86,7 +86,7 @@ class VectorEnvGroup:
                     self._resetting.add(index)
                 elif self._mode is AutoresetMode.SAME_STEP:
                     self._starts[index] = observation, info
-                    observation, info = info["final_obs"], info.get("final_info")
+                    observation, info = info["final_obs"], info.get("final_info", {})
             results.append((observation, rewards[index], terminated[index], truncated[index], info))
         return results
 

@@ -41,8 +41,8 @@ def as_mask(given: Any, outputs: int) -> Mask:
     """A flat copy, since an environment may reuse its array. A MultiDiscrete mask may have a row for each part."""
     if given is None:
         return None
-    in_parts = np.iterable(given) and len(given) > 0 and np.ndim(given[0]) > 0
-    mask = np.array(np.concatenate([np.ravel(part) for part in given]) if in_parts else given, bool)
+    in_parts = isinstance(given, list | tuple) and len(given) > 0 and np.ndim(given[0]) > 0
+    mask = np.array(np.concatenate([np.ravel(part) for part in given]) if in_parts else given, bool).ravel()
     if mask.shape != (outputs,):
         raise ValueError(
             f"an action mask needs one entry for each of the {outputs} actions, got {given!r:.80}; "
