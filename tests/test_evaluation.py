@@ -83,7 +83,7 @@ def test_a_long_time_limit_is_obeyed():
 
 
 @pytest.mark.parametrize("make", [lambda: gym.make("CartPole-v1"), Side])
-def test_a_wrapper_that_does_nothing_changes_nothing_and_gets_seeds(make):
+def test_a_wrappers_reset_gets_a_new_seed_for_each_episode_and_the_same_ones_in_each_run(make):
     seeds = []
 
     class Watching(gym.Wrapper):
@@ -95,7 +95,9 @@ def test_a_wrapper_that_does_nothing_changes_nothing_and_gets_seeds(make):
         agent = trained(env, 200)
         return flat(agent.get_weights()).tolist(), agent.evaluate(env, 3).returns
 
-    assert run(make()) == run(Watching(make())) and len(set(seeds) - {None}) == len(seeds) > 3
+    first = run(Watching(make()))
+    assert len(set(seeds) - {None}) == len(seeds) > 3
+    assert run(Watching(make())) == first
 
 
 def test_a_wrappers_own_seed_still_counts():

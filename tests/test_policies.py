@@ -70,17 +70,30 @@ def test_losses_by_hand():
     assert float(plain) == pytest.approx(np.log(0.5) / 4)
 
 
-def test_distributions_against_scipy():
-    rng, outputs = np.random.default_rng(0), np.log(np.float32([[1, 3, 1, 9, 4]])) / 2
-    softmax, penalties = Softmax(SeveralActions([2, 3], [0, 0], [2]), 2.0), np.float32([[0, 0, 0, MASKED, 0]])
-    drawn = softmax.draw(np.tile(outputs, (20000, 1)), penalties, None, rng)
-    np.testing.assert_allclose(softmax.as_numbers(drawn).mean(0), [0.25, 0.75, 0.2, 0, 0.8], atol=0.01)
-    found = softmax.log_chance_and_entropy(outputs, penalties, None, softmax.as_numbers(np.array([[1, 0]])))
+TWO_PARTS = vq.Categorical(SeveralActions([2, 3], [0, 0], [2]), inverse_temperature=2.0)
+OUTPUTS, ALLOWED = np.log(np.float32([[1, 3, 1, 9, 4]])) / 2, np.array([[1, 1, 1, 0, 1]], bool)
+
+
+def test_a_masked_softmax_is_sampled_with_its_probabilities():
+    drawn = np.array(TWO_PARTS.sample(np.tile(OUTPUTS, (20000, 1)), [ALLOWED[0]] * 20000, np.random.default_rng(0)))
+    shares = flat([np.bincount(part) / len(part) for part in drawn.T])
+    np.testing.assert_allclose(shares, [0.25, 0.75, 0.2, 0, 0.8], atol=0.01)
+
+
+def test_a_masked_softmax_has_scipys_log_probability_and_entropy():
+    found = TWO_PARTS.log_prob_and_entropy(OUTPUTS, np.array([[1, 0]]), ALLOWED)
     np.testing.assert_allclose(flat(found), [np.log(0.15), stats.entropy([1, 3]) + stats.entropy([1, 4])], atol=1e-6)
+
+
+def test_a_gaussian_has_scipys_log_probability_and_entropy():
     normal, log_std = stats.norm([0, 1], [1, 0.5]), np.log(np.float32([[1, 0.5]]))
-    found = Gaussian().log_chance_and_entropy(np.float32([[0, 1]]), None, log_std, np.float32([[2, 2]]))
+    found = vq.Gaussian(log_std).log_prob_and_entropy(np.float32([[0, 1]]), np.float32([[2, 2]]), None, log_std)
     np.testing.assert_allclose(flat(found), [normal.logpdf(2).sum(), normal.entropy().sum()], atol=1e-5)
-    assert Gaussian().distance(np.zeros(1), np.ones(1), None, np.zeros(1)) == pytest.approx(2 * stats.norm.cdf(0.5) - 1)
+
+
+def test_the_distance_of_two_gaussians_is_their_total_variation():
+    distance = vq.Gaussian(np.zeros(1)).distance(np.zeros(1), np.ones(1), None)
+    assert distance == pytest.approx(2 * stats.norm.cdf(0.5) - 1)
 
 
 @pytest.mark.parametrize("kind", SETTINGS)

@@ -57,7 +57,10 @@ def test_new_options_take_effect(changes, engine, tmp_path):
 
 def test_kernels_check_what_they_would_index_by(lake):
     agent, state = make_agent(lake), np.zeros(4, np.float32)
-    for misuse in (lambda: agent.act(state[:1]), lambda: agent.learn(state, 99, 0.0, state, False, False, False)):
+    for misuse in (
+        lambda: agent.best_action(state[:1], None),
+        lambda: agent.learn(vq.Transition(state, 99, 0.0, state)),
+    ):
         with pytest.raises(ValueError, match="does not fit"):
             misuse()
 
@@ -99,9 +102,10 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
 @pytest.mark.both_pythons
 def test_a_dropped_agent_takes_its_graphs_with_it(lake):
     def graphs():
-        agent = make_agent(lake, None, compiled={"loss": "mae"})
+        agent = make_agent(lake, None, optimizer=vq.keras.optimizers.Nadam())
         agent.fit(lake, steps=8, verbose=0)
-        return weakref.ref(agent._update._train.traced.graph), weakref.ref(agent.network)
+        *_, training = agent.learner.backend._graphs.values()
+        return weakref.ref(training.traced.graph), weakref.ref(agent.network)
 
     dropped = graphs()
     graphs()

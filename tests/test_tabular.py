@@ -10,10 +10,10 @@ AGENTS = [vq.QLearning, vq.SARSA, vq.MonteCarlo]
 
 def feed(agent, steps, terminated):
     """Runs one episode of (state, action, reward, next state) through the agent."""
-    agent.begin_episode()
     for number, step in enumerate(steps, 1):
         agent.steps += 1
-        agent.learn(*step, terminated and number == len(steps), number == len(steps), False)
+        last = number == len(steps)
+        agent.learn(vq.Transition(*step, last and terminated, last and not terminated, first=number == 1))
     return agent.table.tolist()
 
 
@@ -35,7 +35,7 @@ def test_sarsa_by_hand():
 def test_monte_carlo_by_hand():
     agent = with_table(vq.MonteCarlo)
     assert feed(agent, [(0, 0, 1, 1), (1, 0, 6, 0)], True) == [[4, 1], [6, 4]]  # weight 4 on the first step
-    # Now the last action has chance 0.75: weight 4/3 on a return of 8, against 4 on the earlier 4.
+    # Now the last action has probability 0.75: weight 4/3 on a return of 8, against 4 on the earlier 4.
     np.testing.assert_allclose(feed(agent, [(0, 0, 3, 1), (1, 0, 10, 0)], True), [[5, 1], [8, 4]])
     assert feed(agent, [(0, 1, 9, 1), (1, 1, 0, 0)], True)[0][1] == 1  # nothing before a non-greedy action
 
