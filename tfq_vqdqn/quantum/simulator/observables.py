@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from tfq_vqdqn.quantum.simulator.lanes import Pointer, Vector, advance, splat, swap_lanes
 from tfq_vqdqn.quantum.simulator.native import fill, inline_kernel, kernel
 from tfq_vqdqn.quantum.simulator.program import TILE_BITS
-from tfq_vqdqn.quantum.simulator.tiles import add, lane_bits, read, sign
+from tfq_vqdqn.quantum.simulator.tiles import add, entries, lane_bits, part, read, sign
 
 if TYPE_CHECKING:
     from tfq_vqdqn.quantum.simulator.statevector import StateVector
@@ -29,24 +29,38 @@ def _flipped(term: Any, state: Pointer, i: int, lane_flip: int) -> tuple[Vector,
     return (im * -1, re) if term.imaginary else (re, im)
 
 
+@inline_kernel
+def count_chunks(model: "StateVector", sample: int) -> int:
+    return (entries(model, sample) + _CHUNK - 1) // _CHUNK
+
+
 @kernel
-def measure(model: "StateVector", sample: int, state: Pointer, values: Pointer) -> None:
-    """Adds each observable's mean to `values`."""
-    size = model.size >> lane_bits(sample)
-    for start in range(0, size, _CHUNK):
-        for number in range(model.term_count):
-            term, total = model.terms[number], splat(0)
-            flip, lane_flip, signs, lane_signs = _masks(term, lane_bits(sample))
-            for j in range(start, min(start + _CHUNK, size)):
-                re, im = _flipped(term, state, j ^ flip, lane_flip)
-                total += (state[2 * j] * re + state[2 * j + 1] * im) * sign(model, 0, (j ^ flip) & signs)
-            add(values, term.output, sample, total * sign(model, lane_signs, lane_signs & lane_flip) * term.coefficient)
+def sum_terms(model: "StateVector", sample: int, chunk: int, sums: Pointer) -> None:
+    """Writes each term's sum over one chunk of the state to `sums`."""
+    state, start = part(model, sample, model.state), chunk * _CHUNK
+    for number in range(model.term_count):
+        term, total = model.terms[number], splat(0)
+        flip, lane_flip, signs, _ = _masks(term, lane_bits(sample))
+        for j in range(start, min(start + _CHUNK, entries(model, sample))):
+            re, im = _flipped(term, state, j ^ flip, lane_flip)
+            total += (state[2 * j] * re + state[2 * j + 1] * im) * sign(model, 0, (j ^ flip) & signs)
+        sums[number] = total
+
+
+@inline_kernel
+def add_terms(model: "StateVector", sample: int, sums: Pointer, values: Pointer) -> None:
+    """Adds the results of `sum_terms` to the observables' means."""
+    for number in range(model.term_count):
+        term = model.terms[number]
+        _, lane_flip, _, lane_signs = _masks(term, lane_bits(sample))
+        signed = sums[number] * sign(model, lane_signs, lane_signs & lane_flip)
+        add(values, term.output, sample, signed * term.coefficient)
 
 
 @kernel
 def seed_adjoint(model: "StateVector", sample: int, cotangents: Pointer, state: Pointer, adjoint: Pointer) -> None:
     """adjoint = (the observables, weighted by their cotangents) applied to the state."""
-    size = model.size >> lane_bits(sample)
+    size = entries(model, sample)
     for start in range(0, size, _CHUNK):
         stop = min(start + _CHUNK, size)
         fill(advance(adjoint, 2 * start), 2 * (stop - start), 0)

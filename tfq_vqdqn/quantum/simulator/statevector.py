@@ -8,9 +8,9 @@ from tfq_vqdqn.quantum.simulator.gates import apply_gate, compose, resolve_torqu
 from tfq_vqdqn.quantum.simulator.lanes import LANE_BITS, LANES, VECTOR_DTYPE, Pointer, Vector, floats, splat, vectors
 from tfq_vqdqn.quantum.simulator.limits import check_size
 from tfq_vqdqn.quantum.simulator.native import Struct, fill, inline_kernel, kernel
-from tfq_vqdqn.quantum.simulator.observables import measure, seed_adjoint
+from tfq_vqdqn.quantum.simulator.observables import add_terms, count_chunks, seed_adjoint, sum_terms
 from tfq_vqdqn.quantum.simulator.program import TILE_BITS, Program, lower
-from tfq_vqdqn.quantum.simulator.tiles import ALL, add, gather, lane_bits, part, read, scatter, sign, sign_table
+from tfq_vqdqn.quantum.simulator.tiles import ALL, add, bases, entries, gather, part, read, scatter, sign, sign_table
 
 MAX_FUSED_QUBITS = 22
 # The spread layout's measured speed for each lane, relative to side by side. It copies tiles a number at a time.
@@ -35,27 +35,36 @@ def _quaternion(
 
 
 @inline_kernel
+def _sweep_tile(model: "StateVector", index: int, base_at: int, sample: int, room: Pointer) -> None:
+    """Applies the gates of sweep `index` to one tile, which it copies to `room` meanwhile."""
+    sweep, state = model.sweeps[index], part(model, sample, model.state)
+    copied = index > 0 or sample != ALL  # the first sweep's only tile is in place
+    tile = room if copied else state
+    if copied:
+        gather(model, sweep, base_at, sample, state, tile)
+    for number in range(sweep.gates_from, sweep.gates_to):
+        gate = model.gates[number]
+        x_sign, z_sign = _signs(model, gate, model.indices[base_at], sample)
+        w, x, y, z = _quaternion(model, number, sample, x_sign, z_sign)
+        apply_gate(model.pairs, gate, w, x, y, z, tile)
+    if copied:
+        scatter(model, sweep, base_at, sample, tile, state)
+
+
+@inline_kernel
 def _run(model: "StateVector", sample: int, values: Pointer) -> None:
     state = part(model, sample, model.state)
-    fill(state, 2 * model.size >> lane_bits(sample), 0)
+    fill(state, 2 * entries(model, sample), 0)
     if sample == ALL:
         state[0] = splat(1)
     else:
         floats(state)[0] = 1
     for index in range(model.sweep_count):
-        sweep, copied = model.sweeps[index], index > 0 or sample != ALL  # the first sweep's only tile is in place
-        tile = model.state_tile if copied else state
-        for k in range(sweep.bases_from, sweep.bases_to, 1 << lane_bits(sample)):
-            if copied:
-                gather(model, sweep, k, sample, state, tile)
-            for number in range(sweep.gates_from, sweep.gates_to):
-                gate = model.gates[number]
-                x_sign, z_sign = _signs(model, gate, model.indices[k], sample)
-                w, x, y, z = _quaternion(model, number, sample, x_sign, z_sign)
-                apply_gate(model.pairs, gate, w, x, y, z, tile)
-            if copied:
-                scatter(model, sweep, k, sample, tile, state)
-    measure(model, sample, state, values)
+        for base_at in bases(model, index, sample):
+            _sweep_tile(model, index, base_at, sample, model.state_tile)
+    for chunk in range(count_chunks(model, sample)):
+        sum_terms(model, sample, chunk, model.term_sums)
+        add_terms(model, sample, model.term_sums, values)
 
 
 @inline_kernel
@@ -68,7 +77,7 @@ def _rewind(model: "StateVector", sample: int, cotangents: Pointer) -> None:
         if sweep.gates_to <= model.first_trainable:
             break
         state, adjoint = (model.state_tile, model.adjoint_tile) if copied else (whole_state, whole_adjoint)
-        for k in range(sweep.bases_from, sweep.bases_to, 1 << lane_bits(sample)):
+        for k in bases(model, index, sample):
             if copied:
                 gather(model, sweep, k, sample, whole_state, state)
                 gather(model, sweep, k, sample, whole_adjoint, adjoint)
@@ -137,6 +146,7 @@ class StateVector(Struct):
         trainable = (
             k for k, gate in enumerate(program.gates) if needed[gate["rotations_from"] : gate["rotations_to"]].any()
         )
+        sum_count = len(program.terms)
         super().__init__(
             size=size,
             spread_up_to=_spread_up_to(program),
@@ -154,6 +164,7 @@ class StateVector(Struct):
             term_count=len(program.terms),
             signs=sign_table(),
             quaternions=vectors(4 * len(program.gates)),
+            term_sums=vectors(sum_count),
             torques=vectors(3 * len(program.gates)),
             state=vectors(2 * size),
             adjoint=vectors(2 * size),

@@ -48,6 +48,19 @@ def lane_bits(sample: int) -> int:
 
 
 @inline_kernel
+def entries(model: "StateVector", sample: int) -> int:
+    """How many pairs of vectors, real and imaginary, the state takes."""
+    return model.size >> lane_bits(sample)
+
+
+@inline_kernel
+def bases(model: "StateVector", index: int, sample: int) -> range:
+    """The place in `indices` of each tile's base in sweep `index`. A spread sample takes a tile for each lane."""
+    sweep = model.sweeps[index]
+    return range(sweep.bases_from, sweep.bases_to, 1 << lane_bits(sample))
+
+
+@inline_kernel
 def part(model: "StateVector", sample: int, states: Pointer) -> Pointer:
     """Where the sample's state starts."""
     return advance(states, max(sample, 0) * 2 * model.size // LANES)
