@@ -48,6 +48,10 @@ def vectors(count: int) -> np.ndarray:
     return raw[start : start + size].view(VECTOR_DTYPE)
 
 
+def vectors_like(example: np.ndarray) -> np.ndarray:
+    return vectors(example.nbytes // VECTOR_DTYPE.itemsize).view(example.dtype)
+
+
 def _shuffle(builder: Any, value: Any, order: list[int]) -> Any:
     return builder.shuffle_vector(value, value, ir.Constant(_INTS, order))
 

@@ -24,6 +24,7 @@ from tfq_vqdqn.quantum.simulator.network import (
 )
 from tfq_vqdqn.quantum.simulator.stages import Stage
 from tfq_vqdqn.quantum.simulator.statevector import StateVector
+from tfq_vqdqn.quantum.simulator.team import Team
 
 # Amplitudes times gates, from which a block is worth handing to another thread.
 _THREADED_WORK = 2**16
@@ -100,6 +101,13 @@ class Simulation:
         """One for each thread. The buffers of one that gets no work are never touched, and so take no memory."""
         return [self.network, *(Network(*self._arguments) for _ in range(self.threads - 1))]
 
+    @cached_property
+    def team(self) -> Team:
+        """The threads that share `network`'s work on a single block."""
+        if not self.threads:
+            return Team([], 1, _this_pool)
+        return Team(self.network.simulators, cpu_count(), _this_pool)
+
     @property
     def shot_seed(self) -> int:
         """The state of the generator from which all noisy circuits draw their shots."""
@@ -112,12 +120,12 @@ class Simulation:
     def outputs(self, features: np.ndarray) -> np.ndarray:
         features = _checked(features, len(features), self.network.width)
         found, run = np.empty((len(features), self.network.outputs), np.float32), self._outputs
-        if self.threads:
+        if self.threads and len(features) > LANES:
             self.by_blocks(
                 len(found), lambda k, rows: run(self.networks[k], features[rows].ravel(), found[rows].ravel())
             )
         else:
-            run(self.network, features.ravel(), found.ravel())
+            self.team.assisting(run)(self.network, features.ravel(), found.ravel())
         return found
 
     def gradients(self, features: np.ndarray, cotangents: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -158,7 +166,7 @@ class Simulation:
     @cached_property
     def best_output(self) -> Callable[[Network, np.ndarray], int]:
         """A function of `network` and one sample's float32 features, which gives the index of the largest output."""
-        return specialised(_best_output, self.network, self.weights)
+        return self.team.assisting(specialised(_best_output, self.network, self.weights))
 
     def by_blocks(self, samples: int, job: Callable[[int, slice], Any]) -> list[Any]:
         """Runs job(thread, rows) on each block. Results are in the blocks' order, whatever the number of cores."""
@@ -191,6 +199,10 @@ def _checked(array: np.ndarray, samples: int, width: int) -> np.ndarray:
     if array.shape != (samples, width):  # kernels check no bounds
         raise ValueError(f"expected an array of shape {samples, width}, got {array.shape}")
     return np.ascontiguousarray(array, np.float32)
+
+
+def _this_pool() -> ThreadPoolExecutor:
+    return _pool(os.getpid())
 
 
 @cache

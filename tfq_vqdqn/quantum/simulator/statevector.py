@@ -3,9 +3,20 @@
 from typing import Any
 
 from tfq_vqdqn.quantum.circuits.variational import VariationalCircuit
+from tfq_vqdqn.quantum.simulator import task_board
 from tfq_vqdqn.quantum.simulator.angles import Wiring, evaluate_angles
 from tfq_vqdqn.quantum.simulator.gates import apply_gate, compose, resolve_torques, undo_gate
-from tfq_vqdqn.quantum.simulator.lanes import LANE_BITS, LANES, VECTOR_DTYPE, Pointer, Vector, floats, splat, vectors
+from tfq_vqdqn.quantum.simulator.lanes import (
+    LANE_BITS,
+    LANES,
+    VECTOR_DTYPE,
+    Pointer,
+    Vector,
+    advance,
+    floats,
+    splat,
+    vectors,
+)
 from tfq_vqdqn.quantum.simulator.limits import check_size
 from tfq_vqdqn.quantum.simulator.native import Struct, fill, inline_kernel, kernel
 from tfq_vqdqn.quantum.simulator.observables import add_terms, count_chunks, seed_adjoint, sum_terms
@@ -16,6 +27,9 @@ MAX_FUSED_QUBITS = 22
 # The spread layout's measured speed for each lane, relative to side by side. It copies tiles a number at a time.
 _SPREAD_SPEED = 0.65
 _FEWEST_SPREAD_BITS = 6
+_MEASURE = -1
+# How many chunks' sums are kept before they are added up.
+_CHUNKS_A_JOB = 64
 
 
 @inline_kernel
@@ -51,6 +65,39 @@ def _sweep_tile(model: "StateVector", index: int, base_at: int, sample: int, roo
         scatter(model, sweep, base_at, sample, tile, state)
 
 
+@kernel
+def _do_task(model: "StateVector", job: int, task: int, sample: int, room: Pointer) -> None:
+    """A job is a sweep, whose tasks are its tiles, or `_MEASURE`, whose tasks are chunks."""
+    if job == _MEASURE:
+        sum_terms(model, sample, task, advance(model.term_sums, task % _CHUNKS_A_JOB * model.term_count))
+    else:
+        _sweep_tile(model, job, task, sample, room)
+
+
+@kernel
+def take_tasks(model: "StateVector", room: Pointer) -> int:
+    """Does posted tasks until none is left to claim, and returns how many. Each thread brings `room` for a tile."""
+    board, done = model.board, 0
+    task = task_board.claim(board)
+    while task != task_board.NO_TASK:
+        _do_task(model, board[task_board.JOB], task, board[task_board.SAMPLE], room)
+        task_board.finish(board)
+        done += 1
+        task = task_board.claim(board)
+    return done
+
+
+@inline_kernel
+def _do_job(model: "StateVector", job: int, sample: int, tasks: range) -> None:
+    """Does the tasks, together with any threads that are watching the board."""
+    if len(tasks) == 1:
+        _do_task(model, job, tasks.start, sample, model.state_tile)
+    else:
+        task_board.post(model.board, job, sample, tasks)
+        take_tasks(model, model.state_tile)
+        task_board.wait_for(model.board, tasks)
+
+
 @inline_kernel
 def _run(model: "StateVector", sample: int, values: Pointer) -> None:
     state = part(model, sample, model.state)
@@ -60,11 +107,13 @@ def _run(model: "StateVector", sample: int, values: Pointer) -> None:
     else:
         floats(state)[0] = 1
     for index in range(model.sweep_count):
-        for base_at in bases(model, index, sample):
-            _sweep_tile(model, index, base_at, sample, model.state_tile)
-    for chunk in range(count_chunks(model, sample)):
-        sum_terms(model, sample, chunk, model.term_sums)
-        add_terms(model, sample, model.term_sums, values)
+        _do_job(model, index, sample, bases(model, index, sample))
+    chunks = count_chunks(model, sample)
+    for first in range(0, chunks, _CHUNKS_A_JOB):
+        count = min(_CHUNKS_A_JOB, chunks - first)
+        _do_job(model, _MEASURE, sample, range(first, first + count))
+        for k in range(count):  # in a fixed order, so that rounding does not depend on which thread did what
+            add_terms(model, sample, advance(model.term_sums, k * model.term_count), values)
 
 
 @inline_kernel
@@ -146,13 +195,14 @@ class StateVector(Struct):
         trainable = (
             k for k, gate in enumerate(program.gates) if needed[gate["rotations_from"] : gate["rotations_to"]].any()
         )
-        sum_count = len(program.terms)
+        sum_count = _CHUNKS_A_JOB * len(program.terms)
         super().__init__(
             size=size,
             spread_up_to=_spread_up_to(program),
             outputs=program.outputs,
             angles=wiring.angles(program.angles),
             axes=program.axes,
+            board=task_board.new_board(),
             gates=program.gates,
             gate_count=len(program.gates),
             first_trainable=next(trainable, len(program.gates)),
