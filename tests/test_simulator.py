@@ -138,7 +138,7 @@ def test_small_tiles_spread_samples_and_threads_change_nothing(seed, qubits, til
     memory = transitions_of(observations, rng.integers(0, 3, batch), rng.normal(size=batch))
     expected = fused_q(model, observations), engine_gradient(model, memory, "fused")[1]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(statevector, "lower", lambda circuit: program.lower(circuit, tile_bits))
+        patch.setattr(statevector, "lower", lambda circuit, bits=None: program.lower(circuit, tile_bits))
         patch.setattr(statevector, "_FEWEST_SPREAD_BITS", 99)
         patch.setattr(simulation, "_THREADED_WORK", 0)
         assert fused_q(model, []).shape == (0, 3)

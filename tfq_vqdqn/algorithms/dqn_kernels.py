@@ -3,7 +3,7 @@
 import numpy as np
 
 from tfq_vqdqn.models.training.flat_optimizer import FlatOptimizer, guarded_step
-from tfq_vqdqn.quantum.simulator.lanes import LANES, Pointer, advance, floats, vectors
+from tfq_vqdqn.quantum.simulator.lanes import Pointer, advance, floats, lanes_of, vectors
 from tfq_vqdqn.quantum.simulator.native import Struct, entry_kernel, inline_kernel, kernel
 from tfq_vqdqn.quantum.simulator.network import (
     Network,
@@ -34,8 +34,8 @@ class Worker(Struct):
             gap=gap,
             huber_delta=huber_delta,
             loss_factor=1.0,
-            td_targets=vectors(1),
-            target_q=vectors(network.outputs),
+            td_targets=vectors(1, network.lanes),
+            target_q=vectors(network.outputs, network.lanes),
         )
 
 
@@ -43,16 +43,16 @@ class Worker(Struct):
 def _best_action(q: Pointer, lane: int, blocked: Pointer, actions: int) -> int:
     best, top = 0, np.float32(-np.inf)
     for action in range(actions):
-        value = np.float32(-np.inf) if blocked[action] else floats(q)[action * LANES + lane]
+        value = np.float32(-np.inf) if blocked[action] else floats(q)[action * lanes_of(q) + lane]
         best, top = (action if value > top else best), max(value, top)
     return best
 
 
 @kernel
 def _block_gradient(worker: Worker, memory: ReplayBuffer, rows: Pointer, count: int) -> float:
-    """Adds the gradient of up to LANES transitions to the network's, and returns their summed loss."""
+    """Adds the gradient of one block of transitions to the network's, and returns their summed loss."""
     network = worker.network
-    q = results(network)
+    q, lanes = results(network), lanes_of(network.values)
     for lane in range(count):
         load_input(network, lane, memory.next_states, rows[lane] * network.width)
     forward(network, worker.target, count)
@@ -63,19 +63,19 @@ def _block_gradient(worker: Worker, memory: ReplayBuffer, rows: Pointer, count: 
     for lane in range(count):
         row = rows[lane]
         best = _best_action(q, lane, advance(memory.blocked, row * network.outputs), network.outputs)
-        value = floats(worker.target_q)[best * LANES + lane]
+        value = floats(worker.target_q)[best * lanes + lane]
         floats(worker.td_targets)[lane] = memory.rewards[row] + memory.discounts[row] * value
-    for lane in range(LANES):  # spare lanes repeat a sample, since a leftover value could give a NaN gradient
+    for lane in range(lanes):  # spare lanes repeat a sample, since a leftover value could give a NaN gradient
         load_input(network, lane, memory.states, rows[min(lane, count - 1)] * network.width)
     forward(network, network.weights, count)
 
     cotangents, loss = cleared_cotangents(network), 0.0
     for lane in range(count):
-        at = memory.actions[rows[lane]] * LANES + lane
+        at = memory.actions[rows[lane]] * lanes + lane
         error = floats(q)[at] - floats(worker.td_targets)[lane]
         if worker.gap:
             best = _best_action(q, lane, advance(memory.own_blocked, rows[lane] * network.outputs), network.outputs)
-            error += np.float32(worker.gap) * (floats(q)[best * LANES + lane] - floats(q)[at])
+            error += np.float32(worker.gap) * (floats(q)[best * lanes + lane] - floats(q)[at])
         if worker.huber_delta:
             cotangent = min(max(error, -worker.huber_delta), worker.huber_delta)
             loss += cotangent * (error - cotangent / 2)
@@ -89,9 +89,9 @@ def _block_gradient(worker: Worker, memory: ReplayBuffer, rows: Pointer, count: 
 
 @kernel
 def _batch_gradient(worker: Worker, memory: ReplayBuffer, start: int, stop: int) -> float:
-    loss = 0.0
-    for first in range(start, stop, LANES):
-        loss += _block_gradient(worker, memory, advance(memory.batch, first), min(LANES, stop - first))
+    loss, lanes = 0.0, worker.network.lanes
+    for first in range(start, stop, lanes):
+        loss += _block_gradient(worker, memory, advance(memory.batch, first), min(lanes, stop - first))
     sum_gradients(worker.network)
     return loss
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from tfq_vqdqn.quantum.circuits.variational import AngleTable
 from tfq_vqdqn.quantum.simulator.functions import cosine_and_sine, doubled
-from tfq_vqdqn.quantum.simulator.lanes import Pointer, Vector, vectors
+from tfq_vqdqn.quantum.simulator.lanes import LANES, Pointer, Vector, vectors
 from tfq_vqdqn.quantum.simulator.native import Struct, inline_kernel, kernel
 
 
@@ -16,7 +16,7 @@ class Angles(Struct):
     Feature k's cotangent lies `cotangents_at` entries after it. With a `cotangents_at` of 0, features get none.
     """
 
-    def __init__(self, table: AngleTable, cotangents_at: int) -> None:
+    def __init__(self, table: AngleTable, cotangents_at: int, lanes: int) -> None:
         super().__init__(
             cotangents_at=cotangents_at,
             count=len(table.offset),
@@ -24,8 +24,8 @@ class Angles(Struct):
             half_factor=(table.factor / 2).astype(np.float32),
             weight=table.weight.astype(np.int64),
             feature=table.feature.astype(np.int64),
-            cosine=vectors(len(table.offset)),
-            sine=vectors(len(table.offset)),
+            cosine=vectors(len(table.offset), lanes),
+            sine=vectors(len(table.offset), lanes),
         )
 
 
@@ -66,10 +66,10 @@ class Wiring(NamedTuple):
     differentiated: np.ndarray
     cotangents_at: int
 
-    def angles(self, table: AngleTable) -> Angles:
+    def angles(self, table: AngleTable, lanes: int = LANES) -> Angles:
         weights, features = self.weights[table.weight.astype(int)], self.features[table.feature.astype(int)]
         cotangents_at = self.cotangents_at if self.differentiated.any() else 0
-        return Angles(table._replace(weight=weights, feature=features), cotangents_at)
+        return Angles(table._replace(weight=weights, feature=features), cotangents_at, lanes)
 
     def needs_gradient(self, weight: Any, feature: Any) -> Any:
         return (weight > 0) | self.differentiated[feature]

@@ -7,13 +7,13 @@ import numpy as np
 
 from tfq_vqdqn.quantum.simulator.functions import arctangent, exponential, logarithm
 from tfq_vqdqn.quantum.simulator.lanes import (
-    LANES,
     Pointer,
     Vector,
     absolute,
     advance,
     floats,
     if_positive,
+    lanes_of,
     larger,
     splat,
 )
@@ -80,10 +80,10 @@ def elementwise_forward(stage: Any, values: Pointer) -> None:
         for k in range(stage.units):
             target[k] = larger(source[k], 0)
     elif stage.variant == _TANH:
-        for k in range(stage.units * LANES):
+        for k in range(stage.units * lanes_of(values)):
             floats(target)[k] = 1 - 2 / (1 + np.exp(floats(source)[k] + floats(source)[k]))
     elif stage.variant == _SIGMOID:
-        for k in range(stage.units * LANES):
+        for k in range(stage.units * lanes_of(values)):
             floats(target)[k] = 1 / (1 + np.exp(-floats(source)[k]))
     else:
         for k in range(stage.units):

@@ -27,7 +27,7 @@ from numba.extending import (
 )
 
 from tfq_vqdqn.quantum.simulator.kernel_cache import keep_on_disk
-from tfq_vqdqn.quantum.simulator.lanes import VECTOR_DTYPE, Pointer, splat, vector_type
+from tfq_vqdqn.quantum.simulator.lanes import VECTOR_DTYPES, Pointer, VectorType, splat
 
 _WORD = ir.IntType(64)
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
@@ -125,7 +125,9 @@ def _type_of(value: Any) -> types.Type:
         return types.CPointer(shared_type)
     if isinstance(value, np.ndarray):
         assert value.flags.c_contiguous
-        entry = vector_type if value.dtype == VECTOR_DTYPE else numba.from_dtype(value.dtype)
+        if value.dtype in VECTOR_DTYPES.values():
+            return types.CPointer(VectorType(value.dtype["lanes"].shape[0]))
+        entry = numba.from_dtype(value.dtype)
         return TableType(entry) if isinstance(entry, types.Record) else types.CPointer(entry)
     return types.float64 if isinstance(value, float) else types.int64
 

@@ -21,7 +21,7 @@ from tfq_vqdqn.quantum.simulator.elementwise import (
 )
 from tfq_vqdqn.quantum.simulator.formulas import OPERATION, Table, formulas_backward, formulas_forward
 from tfq_vqdqn.quantum.simulator.heads import scale_backward, scale_forward, shared_backward, shared_forward
-from tfq_vqdqn.quantum.simulator.lanes import LANES, Pointer, advance, floats, lane_sum, splat, vectors
+from tfq_vqdqn.quantum.simulator.lanes import LANES, Pointer, advance, floats, lane_sum, lanes_of, splat, vectors
 from tfq_vqdqn.quantum.simulator.native import Struct, dispatch, fill, inline_kernel, kernel, record
 from tfq_vqdqn.quantum.simulator.normalization import normalize_backward, normalize_forward
 from tfq_vqdqn.quantum.simulator.program import NO_PROGRAM
@@ -38,7 +38,7 @@ from tfq_vqdqn.quantum.simulator.stages import (
     Stage,
     count_results,
 )
-from tfq_vqdqn.quantum.simulator.statevector import StateVector, program_for
+from tfq_vqdqn.quantum.simulator.statevector import StateVector, lanes_for, program_for
 
 _DENSE, _ELEMENTWISE, _ADD, _MULTIPLY, _NORMALIZE, _SCALE_AND_SHIFT, _SHARED_FACTOR, _CIRCUIT, _FORMULAS = range(9)
 # A stage reads `inputs` values at `source`, and writes `units` at `target`; for formulas, those two are the range of
@@ -55,24 +55,36 @@ class Network(Struct):
         width: The number of inputs.
         input_gradients: Whether `backward` goes all the way to the inputs.
         batch: The usual number of samples, which decides how a state is laid out.
+        lanes: The number of samples in a block, 8 or 16. By default it suits the processor, circuits and batch.
     """
 
     def __init__(
-        self, stages: Sequence[Stage], width: int, weights: np.ndarray, input_gradients: bool, batch: int = LANES
+        self,
+        stages: Sequence[Stage],
+        width: int,
+        weights: np.ndarray,
+        input_gradients: bool,
+        batch: int = LANES,
+        lanes: int | None = None,
     ) -> None:
         layout = _Layout(stages, width, input_gradients)
         table, random = layout.table, np.zeros(1, np.uint64)
-        values = vectors(2 * table.size)
+        if lanes is None:
+            lanes = lanes_for(
+                [stage.circuit for stage, _ in layout.circuits if stage.circuit and not stage.noisy], batch
+            )
+        values = vectors(2 * table.size, lanes)
         values["lanes"][list(table.constants)] = np.array(list(table.constants.values()))[:, None]
         simulators = [
-            _simulator(stage, wiring._replace(cotangents_at=table.size), random, batch)
+            _simulator(stage, wiring._replace(cotangents_at=table.size), random, batch, lanes)
             for stage, wiring in layout.circuits
         ]
         super().__init__(
-            simulators=simulators or [_idle_simulator()],
+            simulators=simulators or [_idle_simulator(lanes)],
             random=random,
+            lanes=lanes,
             operations=np.array(table.operations, OPERATION),
-            derivatives=vectors(len(table.operations)),
+            derivatives=vectors(len(table.operations), lanes),
             stages=np.array(layout.rows, _STAGE),
             stage_count=len(layout.rows),
             width=width,
@@ -82,7 +94,7 @@ class Network(Struct):
             values=values,
             size=len(weights),
             weights=weights,
-            gradients=vectors(len(weights)),
+            gradients=vectors(len(weights), lanes),
             gradient=np.zeros(len(weights), np.float32),
         )
 
@@ -177,22 +189,24 @@ class _Layout:
         return self._side_by_side(outputs)
 
 
-def _simulator(stage: Circuit, wiring: Wiring, random: np.ndarray, batch: int) -> Struct:
+def _simulator(stage: Circuit, wiring: Wiring, random: np.ndarray, batch: int, lanes: int) -> Struct:
     if stage.noisy:
+        if lanes != LANES:
+            raise ValueError(f"noisy circuits run on {LANES} lanes only")
         return DensityMatrix(stage.noisy, stage.shots, random, wiring)
     assert stage.circuit
-    return StateVector(program_for(stage.circuit, batch), wiring)
+    return StateVector(program_for(stage.circuit, batch, lanes), wiring, lanes)
 
 
-def _idle_simulator() -> Struct:
+def _idle_simulator(lanes: int) -> Struct:
     """For a network with no circuit, so that it has the same type, and so the same compiled kernels, as one with."""
-    return StateVector(NO_PROGRAM, Wiring(np.zeros(1, int), np.zeros(1, int), np.zeros(1, bool), 0))
+    return StateVector(NO_PROGRAM, Wiring(np.zeros(1, int), np.zeros(1, int), np.zeros(1, bool), 0), lanes)
 
 
 @inline_kernel
 def load_input(network: Network, lane: int, source: Pointer, start: int) -> None:
     for k in range(network.width):
-        floats(network.values)[(1 + k) * LANES + lane] = source[start + k]
+        floats(network.values)[(1 + k) * lanes_of(network.values) + lane] = source[start + k]
 
 
 @inline_kernel

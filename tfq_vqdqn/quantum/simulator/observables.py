@@ -40,7 +40,7 @@ def sum_terms(model: "StateVector", sample: int, chunk: int, sums: Pointer) -> N
     state, start = part(model, sample, model.state), chunk * _CHUNK
     for number in range(model.term_count):
         term, total = model.terms[number], splat(0)
-        flip, lane_flip, signs, _ = _masks(term, lane_bits(sample))
+        flip, lane_flip, signs, _ = _masks(term, lane_bits(model, sample))
         for j in range(start, min(start + _CHUNK, entries(model, sample))):
             re, im = _flipped(term, state, j ^ flip, lane_flip)
             total += (state[2 * j] * re + state[2 * j + 1] * im) * sign(model, 0, (j ^ flip) & signs)
@@ -52,7 +52,7 @@ def add_terms(model: "StateVector", sample: int, sums: Pointer, values: Pointer)
     """Adds the results of `sum_terms` to the observables' means."""
     for number in range(model.term_count):
         term = model.terms[number]
-        _, lane_flip, _, lane_signs = _masks(term, lane_bits(sample))
+        _, lane_flip, _, lane_signs = _masks(term, lane_bits(model, sample))
         signed = sums[number] * sign(model, lane_signs, lane_signs & lane_flip)
         add(values, term.output, sample, signed * term.coefficient)
 
@@ -66,7 +66,7 @@ def seed_adjoint(model: "StateVector", sample: int, cotangents: Pointer, state: 
         fill(advance(adjoint, 2 * start), 2 * (stop - start), 0)
         for number in range(model.term_count):
             term = model.terms[number]
-            flip, lane_flip, signs, lane_signs = _masks(term, lane_bits(sample))
+            flip, lane_flip, signs, lane_signs = _masks(term, lane_bits(model, sample))
             weight = read(cotangents, term.output, sample) * sign(model, lane_signs, lane_signs & lane_flip)
             weight *= term.coefficient
             for j in range(start, stop):

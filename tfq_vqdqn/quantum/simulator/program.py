@@ -14,17 +14,18 @@ import numpy as np
 
 from tfq_vqdqn.quantum.circuits.variational import AngleTable, VariationalCircuit
 from tfq_vqdqn.quantum.simulator.frame import FusedGate, Pauli, Span, fuse
-from tfq_vqdqn.quantum.simulator.lanes import LANE_BITS
+from tfq_vqdqn.quantum.simulator.lanes import WIDE_LANES
 from tfq_vqdqn.quantum.simulator.native import record
 
 # 2**8 amplitudes of 64 bytes, for the state and its adjoint, fill a level-1 cache.
 TILE_BITS = 8
+_MOST_LANE_BITS = WIDE_LANES.bit_length() - 1
 # How many gates a sweep passes over, for each qubit, before it stops looking for more that fit.
 _LOOKAHEAD = 6
 
 
 # `pairs` lists a tile's amplitudes with Z = +1; X is positive on them up to `negative_from`.
-# The `signs` mark the bits of a tile's base that negate X or Z, and the `lanes` do so for eight successive tiles.
+# The `signs` mark the bits of a tile's base that negate X or Z, and the `lanes` do so for successive tiles.
 GATE = record(
     *("rotations_from", "rotations_to", "pairs_from", "negative_from", "pairs_to", "flip"),
     *("x_signs", "z_signs", "x_lanes", "z_lanes"),
@@ -75,7 +76,7 @@ def lower(circuit: VariationalCircuit, tile_bits: int = TILE_BITS) -> Program:
         tile_size = min(tile_bits, len(space))
         ordered = Span([*(whole.express(gate.x).x for gate in group), *units]).basis
         tile, across = Span(ordered[:tile_size]), ordered[tile_size:]
-        start, lanes = len(indices), Span(across[:LANE_BITS])
+        start, lanes = len(indices), Span(across[:_MOST_LANE_BITS])
         indices.extend([*_combinations(tile.basis), *_combinations(across)])
         sweeps.append((len(gates), len(gates) + len(group), start, start + 2**tile_size, len(indices)))
 

@@ -10,7 +10,7 @@ import numpy as np
 from loky import cpu_count
 
 from tfq_vqdqn.common.forks import reentrant_lock
-from tfq_vqdqn.quantum.simulator.lanes import LANES, floats, splat
+from tfq_vqdqn.quantum.simulator.lanes import LANES, floats, lanes_of, splat
 from tfq_vqdqn.quantum.simulator.limits import MAX_BYTES
 from tfq_vqdqn.quantum.simulator.native import entry_kernel, specialised
 from tfq_vqdqn.quantum.simulator.network import (
@@ -33,33 +33,33 @@ _THREADED_WORK = 2**16
 @entry_kernel
 def _outputs(network: Network, features: np.ndarray, outputs: np.ndarray) -> None:
     """Both arrays are flat, one sample after another."""
-    samples = len(features) // network.width
-    for first in range(0, samples, LANES):
-        count = min(LANES, samples - first)
+    samples, lanes = len(features) // network.width, lanes_of(network.values)
+    for first in range(0, samples, lanes):
+        count = min(lanes, samples - first)
         for lane in range(count):
             load_input(network, lane, features, (first + lane) * network.width)
         forward(network, network.weights, count)
         for lane in range(count):
             for k in range(network.outputs):
-                outputs[(first + lane) * network.outputs + k] = floats(results(network))[k * LANES + lane]
+                outputs[(first + lane) * network.outputs + k] = floats(results(network))[k * lanes + lane]
 
 
 @entry_kernel
 def _gradients(network: Network, features: np.ndarray, cotangents: np.ndarray, input_gradients: np.ndarray) -> None:
-    samples = len(features) // network.width
-    for first in range(0, samples, LANES):
-        count = min(LANES, samples - first)
-        for lane in range(LANES):  # spare lanes repeat a sample, since a leftover value could give a NaN gradient
+    samples, lanes = len(features) // network.width, lanes_of(network.values)
+    for first in range(0, samples, lanes):
+        count = min(lanes, samples - first)
+        for lane in range(lanes):  # spare lanes repeat a sample, since a leftover value could give a NaN gradient
             load_input(network, lane, features, (first + min(lane, count - 1)) * network.width)
         forward(network, network.weights, count)
         target = floats(cleared_cotangents(network))
         for lane in range(count):
             for k in range(network.outputs):
-                target[k * LANES + lane] = cotangents[(first + lane) * network.outputs + k]
+                target[k * lanes + lane] = cotangents[(first + lane) * network.outputs + k]
         backward(network, count)
         for lane in range(count):
             for k in range(network.width):
-                at = (network.cotangents_at + 1 + k) * LANES + lane
+                at = (network.cotangents_at + 1 + k) * lanes + lane
                 input_gradients[(first + lane) * network.width + k] = floats(network.values)[at]
     sum_gradients(network)
 
@@ -71,9 +71,9 @@ def _best_output(network: Network, state: np.ndarray) -> int:
     for k in range(network.width):
         network.values[1 + k] = splat(state[k])
     forward(network, network.weights, np.int64(1))
-    values, best = floats(results(network)), 0
+    values, lanes, best = floats(results(network)), lanes_of(network.values), 0
     for k in range(1, network.outputs):
-        best = k if values[k * LANES] > values[best * LANES] else best
+        best = k if values[k * lanes] > values[best * lanes] else best
     return best
 
 
@@ -87,13 +87,14 @@ class Simulation:
         weights: np.ndarray,
         input_gradients: bool = False,
         batch: int = LANES,
+        lanes: int | None = None,
     ) -> None:
-        self._arguments = stages, width, weights, input_gradients, batch
+        self._arguments = stages, width, weights, input_gradients, batch, lanes
         self.network, self.weights, self.lock = Network(*self._arguments), weights, reentrant_lock()
         states = [simulator for simulator in self.network.simulators if isinstance(simulator, StateVector)]
         self.threads = 0  # which means that a batch is not split into blocks at all
         if sum(state.size * state.gate_count for state in states) >= _THREADED_WORK:
-            bytes_each = sum(StateVector.bytes_needed(state.size) for state in states)
+            bytes_each = sum(StateVector.bytes_needed(state.size, self.network.lanes) for state in states)
             self.threads = max(1, min(cpu_count(), MAX_BYTES // bytes_each))
 
     @cached_property
@@ -148,12 +149,12 @@ class Simulation:
 
         Gates that cannot affect the readouts are never run, so the readouts must depend on every gate.
         """
-        network, pairs, run = self.network, LANES // 2, self._outputs
-        # Whole blocks, whose samples lie side by side: four of the first, then four of the second.
+        network, pairs, run = self.network, self.network.lanes // 2, self._outputs
+        # Whole blocks, whose samples lie side by side: half from `first`, then half from `second`.
         rows = np.minimum(np.arange(-(-len(first) // pairs) * pairs), len(first) - 1).reshape(-1, pairs)
         both = [_checked(features, len(first), network.width)[rows] for features in (first, second)]
         blocks, state = np.concatenate(both, 1).reshape(len(rows), -1), network.simulators[0].state["lanes"]
-        unused, found = np.empty(LANES * network.outputs, np.float32), []
+        unused, found = np.empty(network.lanes * network.outputs, np.float32), []
         for group in np.array_split(blocks, min(len(blocks), 1 + len(blocks) * state.nbytes // 2**20)):
             parts = np.empty((len(group), *state.shape), np.float32)
             for number, block in enumerate(group):
@@ -170,13 +171,13 @@ class Simulation:
 
     def by_blocks(self, samples: int, job: Callable[[int, slice], Any]) -> list[Any]:
         """Runs job(thread, rows) on each block. Results are in the blocks' order, whatever the number of cores."""
-        starts = range(0, samples, LANES)
+        starts = range(0, samples, self.network.lanes)
         shares = min(len(self.networks), len(starts))
         found: list[Any] = [None] * len(starts)
 
         def run_share(share: int) -> None:
             for block in range(share, len(starts), max(1, shares)):
-                found[block] = job(share, slice(starts[block], min(starts[block] + LANES, samples)))
+                found[block] = job(share, slice(starts[block], min(starts[block] + starts.step, samples)))
 
         others = [_pool(os.getpid()).submit(run_share, share) for share in range(1, shares)]
         try:

@@ -1,5 +1,6 @@
 """Runs a gate program on a block of samples, and differentiates it by the adjoint method."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from tfq_vqdqn.quantum.circuits.variational import VariationalCircuit
@@ -7,13 +8,14 @@ from tfq_vqdqn.quantum.simulator import task_board
 from tfq_vqdqn.quantum.simulator.angles import Wiring, evaluate_angles
 from tfq_vqdqn.quantum.simulator.gates import apply_gate, compose, resolve_torques, undo_gate
 from tfq_vqdqn.quantum.simulator.lanes import (
-    LANE_BITS,
     LANES,
-    VECTOR_DTYPE,
+    VECTOR_DTYPES,
+    WIDE_LANES,
     Pointer,
     Vector,
     advance,
     floats,
+    has_wide_vectors,
     splat,
     vectors,
 )
@@ -167,19 +169,33 @@ def _backward(
     resolve_torques(model, weights, features, gradients)
 
 
-def _spread_up_to(program: Program) -> int:
+def _spread_up_to(program: Program, lanes: int = LANES) -> int:
     """The largest batch that is faster spread, one sample after another, than side by side."""
-    if program.bits < LANE_BITS:
+    if 2**program.bits < lanes:
         return 0
     tiles = int((program.sweeps["bases_to"] - program.sweeps["bases_from"]).max())
-    return int(min(tiles, LANES) * _SPREAD_SPEED)
+    return int(min(tiles, lanes) * _SPREAD_SPEED)
 
 
-def program_for(circuit: VariationalCircuit, batch: int) -> Program:
+def lanes_for(circuits: Sequence[VariationalCircuit], batch: int) -> int:
+    """Wide vectors where the processor has them, the batch nearly fills them, and they repay a second compilation.
+
+    The number of cores plays no part, since the width changes how sums are rounded.
+    """
+    narrow_room, wide_room = batch + -batch % LANES, batch + -batch % WIDE_LANES
+    if wide_room > 1.25 * narrow_room or not has_wide_vectors():
+        return LANES
+    amplitudes = sum(2 ** lower(circuit).bits for circuit in circuits)
+    return WIDE_LANES if 2**10 <= amplitudes <= 2**18 else LANES  # beyond that, memory is the limit
+
+
+def program_for(circuit: VariationalCircuit, batch: int, lanes: int) -> Program:
     """A small batch of a medium-sized state gets smaller tiles, so that there are enough to spread over the lanes."""
-    program = lower(circuit)
-    if _FEWEST_SPREAD_BITS <= program.bits < TILE_BITS + LANE_BITS and batch <= LANES // 2:
-        return lower(circuit, program.bits - LANE_BITS)
+    if lanes == WIDE_LANES:
+        return lower(circuit, TILE_BITS - 1)  # a tile of as many bytes
+    program, lane_bits = lower(circuit), lanes.bit_length() - 1
+    if _FEWEST_SPREAD_BITS <= program.bits < TILE_BITS + lane_bits and batch <= lanes // 2:
+        return lower(circuit, program.bits - lane_bits)
     return program
 
 
@@ -189,7 +205,7 @@ class StateVector(Struct):
     forward = _forward
     backward = _backward
 
-    def __init__(self, program: Program, wiring: Wiring) -> None:
+    def __init__(self, program: Program, wiring: Wiring, lanes: int) -> None:
         size = 2**program.bits
         needed = wiring.needs_gradient(program.angles.weight, program.angles.feature)
         trainable = (
@@ -198,9 +214,9 @@ class StateVector(Struct):
         sum_count = _CHUNKS_A_JOB * len(program.terms)
         super().__init__(
             size=size,
-            spread_up_to=_spread_up_to(program),
+            spread_up_to=_spread_up_to(program, lanes),
             outputs=program.outputs,
-            angles=wiring.angles(program.angles),
+            angles=wiring.angles(program.angles, lanes),
             axes=program.axes,
             board=task_board.new_board(),
             gates=program.gates,
@@ -212,14 +228,14 @@ class StateVector(Struct):
             indices=program.indices,
             terms=program.terms,
             term_count=len(program.terms),
-            signs=sign_table(),
-            quaternions=vectors(4 * len(program.gates)),
-            term_sums=vectors(sum_count),
-            torques=vectors(3 * len(program.gates)),
-            state=vectors(2 * size),
-            adjoint=vectors(2 * size),
-            state_tile=vectors(2 * 2**TILE_BITS),
-            adjoint_tile=vectors(2 * 2**TILE_BITS),
+            signs=sign_table(lanes),
+            quaternions=vectors(4 * len(program.gates), lanes),
+            term_sums=vectors(sum_count, lanes),
+            torques=vectors(3 * len(program.gates), lanes),
+            state=vectors(2 * size, lanes),
+            adjoint=vectors(2 * size, lanes),
+            state_tile=vectors(2 * 2**TILE_BITS, lanes),
+            adjoint_tile=vectors(2 * 2**TILE_BITS, lanes),
         )
 
     @classmethod
@@ -227,5 +243,5 @@ class StateVector(Struct):
         check_size(qubits, MAX_FUSED_QUBITS, cls.bytes_needed(2**qubits), "a state vector")
 
     @staticmethod
-    def bytes_needed(amplitudes: int) -> int:
-        return 4 * amplitudes * VECTOR_DTYPE.itemsize
+    def bytes_needed(amplitudes: int, lanes: int = LANES) -> int:
+        return 4 * amplitudes * VECTOR_DTYPES[lanes].itemsize

@@ -1,7 +1,7 @@
 """The two ways in which a block's states lie in memory, and how tiles move in and out of each.
 
-Side by side, lane l of every amplitude belongs to sample l. Spread, each sample has an eighth of the room and
-fills all its lanes: amplitude i is lane i % 8 of entry i // 8, and a tile's lanes are eight successive tiles.
+Side by side, lane l of every amplitude belongs to sample l. Spread over n lanes, each sample has 1/n of the room
+and fills all its lanes: amplitude i is lane i % n of entry i // n, and a tile's lanes are n successive tiles.
 `sample` is the spread sample's number, or ALL for a block side by side.
 """
 
@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tfq_vqdqn.quantum.simulator.lanes import (
-    LANE_BITS,
-    LANES,
+    WIDE_LANES,
     Pointer,
     Vector,
     advance,
     floats,
+    lane_bits_of,
     lane_sum,
+    lanes_of,
     parity,
     splat,
     vectors,
@@ -29,10 +30,10 @@ if TYPE_CHECKING:
 ALL = -1
 
 
-def sign_table() -> np.ndarray:
+def sign_table(width: int) -> np.ndarray:
     """Entry 2m + p has, in lane l, -1 to the power of p plus the number of bits that l and m share."""
-    signs, lanes = vectors(2 * LANES), np.arange(LANES)
-    signs["lanes"] = [(-1.0) ** (odd + np.bitwise_count(mask & lanes)) for mask in lanes for odd in (0, 1)]
+    signs, lanes = vectors(2 * WIDE_LANES, width), np.arange(width)
+    signs["lanes"] = [(-1.0) ** (odd + np.bitwise_count(mask & lanes)) for mask in range(WIDE_LANES) for odd in (0, 1)]
     return signs
 
 
@@ -42,34 +43,34 @@ def sign(model: "StateVector", lane_mask: int, bits: int) -> Vector:
 
 
 @inline_kernel
-def lane_bits(sample: int) -> int:
+def lane_bits(model: "StateVector", sample: int) -> int:
     """How many bits of an amplitude's index choose its lane."""
-    return 0 if sample == ALL else LANE_BITS
+    return 0 if sample == ALL else lane_bits_of(model.state)
 
 
 @inline_kernel
 def entries(model: "StateVector", sample: int) -> int:
     """How many pairs of vectors, real and imaginary, the state takes."""
-    return model.size >> lane_bits(sample)
+    return model.size >> lane_bits(model, sample)
 
 
 @inline_kernel
 def bases(model: "StateVector", index: int, sample: int) -> range:
     """The place in `indices` of each tile's base in sweep `index`. A spread sample takes a tile for each lane."""
     sweep = model.sweeps[index]
-    return range(sweep.bases_from, sweep.bases_to, 1 << lane_bits(sample))
+    return range(sweep.bases_from, sweep.bases_to, 1 << lane_bits(model, sample))
 
 
 @inline_kernel
 def part(model: "StateVector", sample: int, states: Pointer) -> Pointer:
     """Where the sample's state starts."""
-    return advance(states, max(sample, 0) * 2 * model.size // LANES)
+    return advance(states, max(sample, 0) * 2 * model.size // lanes_of(states))
 
 
 @inline_kernel
 def read(source: Pointer, k: int, sample: int) -> Vector:
     """Entry k of a table whose lanes are samples, for each lane of the state."""
-    return source[k] if sample == ALL else splat(floats(source)[k * LANES + sample])
+    return source[k] if sample == ALL else splat(floats(source)[k * lanes_of(source) + sample])
 
 
 @inline_kernel
@@ -78,13 +79,13 @@ def add(target: Pointer, k: int, sample: int, value: Vector) -> None:
     if sample == ALL:
         target[k] += value
     else:
-        floats(target)[k * LANES + sample] += lane_sum(value)
+        floats(target)[k * lanes_of(target) + sample] += lane_sum(value)
 
 
 @inline_kernel
-def _spread_position(index: int) -> int:
+def _spread_position(index: int, lanes: int) -> int:
     """Where a real part lies, in floats. The position of a ^ b is the XOR of theirs."""
-    return 2 * index - (index & LANES - 1)
+    return 2 * index - (index & lanes - 1)
 
 
 @kernel
@@ -96,13 +97,14 @@ def gather(model: "StateVector", sweep: Any, first: int, sample: int, source: Po
             i = 2 * (model.indices[first] ^ offsets[k])
             tile[2 * k], tile[2 * k + 1] = source[i], source[i + 1]
         return
-    if first + LANES > sweep.bases_to:
+    lanes = lanes_of(tile)
+    if first + lanes > sweep.bases_to:
         fill(tile, 2 * size, 0)
-    for lane in range(min(LANES, sweep.bases_to - first)):
-        base = _spread_position(model.indices[first + lane])
+    for lane in range(min(lanes, sweep.bases_to - first)):
+        base = _spread_position(model.indices[first + lane], lanes)
         for k in range(size):
-            i, j = base ^ _spread_position(offsets[k]), 2 * LANES * k + lane
-            floats(tile)[j], floats(tile)[j + LANES] = floats(source)[i], floats(source)[i + LANES]
+            i, j = base ^ _spread_position(offsets[k], lanes), 2 * lanes * k + lane
+            floats(tile)[j], floats(tile)[j + lanes] = floats(source)[i], floats(source)[i + lanes]
 
 
 @kernel
@@ -114,8 +116,9 @@ def scatter(model: "StateVector", sweep: Any, first: int, sample: int, tile: Poi
             i = 2 * (model.indices[first] ^ offsets[k])
             target[i], target[i + 1] = tile[2 * k], tile[2 * k + 1]
         return
-    for lane in range(min(LANES, sweep.bases_to - first)):
-        base = _spread_position(model.indices[first + lane])
+    lanes = lanes_of(tile)
+    for lane in range(min(lanes, sweep.bases_to - first)):
+        base = _spread_position(model.indices[first + lane], lanes)
         for k in range(size):
-            i, j = base ^ _spread_position(offsets[k]), 2 * LANES * k + lane
-            floats(target)[i], floats(target)[i + LANES] = floats(tile)[j], floats(tile)[j + LANES]
+            i, j = base ^ _spread_position(offsets[k], lanes), 2 * lanes * k + lane
+            floats(target)[i], floats(target)[i + lanes] = floats(tile)[j], floats(tile)[j + lanes]
