@@ -37,8 +37,8 @@ CONTENDERS = {
     "13x5x1z": LARGE,
     "11x20x7z": LARGE,
     "10x4x3z": [*MIDDLE, *JAQSI],
-    **{f"4x5x32{kind}": [*SMALL, ("pl_jax", "broadcast"), ("tc_jax", "layerscan+plain"), *JAQSI] for kind in "ho"},
-    **{f"8x5x32{kind}": [*MIDDLE, *JAQSI] for kind in "ho"},
+    **{f"4x5x32{kind}": [*SMALL, ("pl_jax", "broadcast"), ("tc_jax", "layerscan+plain"), *JAQSI] for kind in "holsr"},
+    **{f"8x5x32{kind}": [*MIDDLE, *JAQSI] for kind in "holsr"},
     **{f"12x5x32{kind}": [LARGE[1], *JAQSI] for kind in "ho"},
     **dict.fromkeys(["4x5x16n", "6x3x16n", "8x2x8n"], NOISY),
 }

@@ -3,7 +3,8 @@
 Usage of every peer script: `script WORKLOAD [VARIANT]`; prints one JSON line.
 A workload is W1 to W5 or QUBITSxLAYERSxBATCH, with a final letter to read Z on every qubit: "z" for only that,
 "h" for a hybrid (Dense with tanh, the circuit, Dense), "o" for another model and loss (the same with ELU and the
-absolute error), or "n" for depolarizing noise on each qubit after every gate.
+absolute error), or "n" for depolarizing noise on each qubit after every gate. Three more vary the hybrid: "l" has layer
+normalisation after the circuit, "s" two circuits side by side on the same inputs, and "r" two circuits in a row.
 """
 
 import json
@@ -18,7 +19,8 @@ from types import SimpleNamespace
 import numpy as np
 
 GAMMA, LR, DECAY, EPS = 0.99, 1e-3, 0.99, 1e-8
-NOISE = 0.01  # the chance that a qubit is fully mixed
+NOISE = 0.01  # the probability that a qubit is fully mixed
+NORM_EPS = 1e-3  # added to the variance in layer normalisation
 POOL = 16  # distinct minibatches, cycled
 COMPILE_LIMIT_S = 90
 SHAPES = {"W1": (4, 2, 5), "W2": (4, 5, 16), "W3": (8, 5, 32), "W4": (12, 5, 32), "W5": (16, 5, 16)}
@@ -27,8 +29,8 @@ SHAPES = {"W1": (4, 2, 5), "W2": (4, 5, 16), "W3": (8, 5, 32), "W4": (12, 5, 32)
 def workload(default_variant=""):
     """The workload named on the command line: float32 weights and (s, a, r, s2, done) batches."""
     name = sys.argv[1]
-    shape, kind = (name[:-1], name[-1]) if name[-1] in "zhon" else (name, "")
-    every_z, hybrid = bool(kind), kind in ("h", "o")
+    shape, kind = (name[:-1], name[-1]) if name[-1] in "zhonlsr" else (name, "")
+    every_z, hybrid = bool(kind), kind in ("h", "o", "l", "s", "r")
     n, layers, B = SHAPES.get(shape) or map(int, shape.split("x"))
     paper = name == "W1"
     actions = n if paper or every_z else 2
@@ -47,6 +49,12 @@ def workload(default_variant=""):
             p |= {name: rng.normal(0, n**-0.5, (n, n)) for name in ("kernel_in", "kernel_out")}
             p |= {name: rng.normal(0, 0.1, n) for name in ("bias_in", "bias_out")}
             del p["out"]
+        if kind == "l":
+            p |= {"gamma": rng.uniform(0.5, 1.5, n), "beta": rng.normal(0, 0.1, n)}
+        if kind in ("s", "r"):
+            p |= {"theta_2": rng.uniform(0, np.pi, (layers, n, 2)), "lam_2": rng.uniform(0.5, 1.5, (layers, n))}
+        if kind == "s":
+            p["kernel_out"] = rng.normal(0, (2 * n) ** -0.5, (2 * n, n))
         return {k: v.astype("f4") for k, v in p.items()}
 
     def states():

@@ -2,7 +2,7 @@
 
 import gymnasium as gym
 import numpy as np
-from common import DECAY, EPS, GAMMA, LR, NOISE, measure, workload
+from common import DECAY, EPS, GAMMA, LR, NOISE, NORM_EPS, measure, workload
 
 import tfq_vqdqn as vq
 from tfq_vqdqn.rl.buffers.replay import ReplayBuffer
@@ -14,11 +14,17 @@ env.observation_space = gym.spaces.MultiBinary(w.n) if w.paper else gym.spaces.B
 options = {"output_scale": False, "entanglement": "chain"} if w.paper else {"rescale": "none", "bias": False}
 model = vq.QNetwork.for_env(env, qubits=w.n, layers=w.layers, **options)
 if w.hybrid:
-    dense = vq.keras.layers.Dense
-    circuit = vq.CircuitLayer(model.quantum.variational)
-    model = vq.keras.Sequential(
-        [vq.keras.Input(w.n), dense(w.n, "elu" if w.kind == "o" else "tanh"), circuit, dense(w.n)]
-    )
+    layers, inputs = vq.keras.layers, vq.keras.Input(w.n)
+    first, second = (vq.CircuitLayer(model.quantum.variational) for _ in range(2))
+    angles = layers.Dense(w.n, "elu" if w.kind == "o" else "tanh")(inputs)
+    values = first(angles)
+    if w.kind == "l":
+        values = layers.LayerNormalization(epsilon=NORM_EPS)(values)
+    elif w.kind == "s":
+        values = layers.Concatenate()([values, second(angles)])
+    elif w.kind == "r":
+        values = second(values)
+    model = vq.keras.Model(inputs, layers.Dense(w.n)(values))
 agent = vq.DQN(model, batch_size=w.B)
 agent.bind(env)
 device = None
@@ -32,9 +38,8 @@ if w.kind == "n":
 
 
 def as_list(weights):
-    names = [
-        name for name in ("kernel_in", "bias_in", "theta", "lam", "out", "kernel_out", "bias_out") if name in weights
-    ]
+    order = "kernel_in bias_in theta lam theta_2 lam_2 gamma beta out kernel_out bias_out"
+    names = [name for name in order.split() if name in weights]
     return [weights[name].reshape(variable.shape) for name, variable in zip(names, model.weights, strict=True)]
 
 

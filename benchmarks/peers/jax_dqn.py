@@ -6,22 +6,34 @@ A variant containing "loop1000" runs 1000 updates per call inside lax.scan.
 import jax
 import jax.numpy as jnp
 import optax
-from common import DECAY, EPS, GAMMA, LR, POOL, measure
+from common import DECAY, EPS, GAMMA, LR, NORM_EPS, POOL, measure
 
 jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
-def between_dense_layers(circuit, activation):
+def between_dense_layers(circuit, kind):
     def q(p, x):
-        return (
-            circuit({**p, "out": 1.0}, activation(x @ p["kernel_in"] + p["bias_in"])) @ p["kernel_out"] + p["bias_out"]
-        )
+        def first(angles):
+            return circuit({**p, "out": 1.0}, angles)
+
+        def second(angles):
+            return circuit({"theta": p["theta_2"], "lam": p["lam_2"], "out": 1.0}, angles)
+
+        x = (jax.nn.elu if kind == "o" else jnp.tanh)(x @ p["kernel_in"] + p["bias_in"])
+        values = first(x)
+        if kind == "l":
+            values = jax.nn.standardize(values, epsilon=NORM_EPS) * p["gamma"] + p["beta"]
+        elif kind == "s":
+            values = jnp.concatenate([values, second(x)], -1)
+        elif kind == "r":
+            values = second(values)
+        return values @ p["kernel_out"] + p["bias_out"]
 
     return q
 
 
 def run(peer, w, q):
-    q = between_dense_layers(q, jax.nn.elu if w.kind == "o" else jnp.tanh) if w.hybrid else q
+    q = between_dense_layers(q, w.kind) if w.hybrid else q
     penalty = jnp.abs if w.kind == "o" else jnp.square
     opt = optax.rmsprop(LR, DECAY, EPS, eps_in_sqrt=False)
     p, target, batches = jax.tree.map(jnp.asarray, (w.online, w.target, w.batches))
