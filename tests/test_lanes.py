@@ -8,7 +8,7 @@ import pytest
 from conftest import make_agent
 from layered import layered_model
 
-from tfq_vqdqn.quantum.simulator import network, simulation, statevector
+from tfq_vqdqn.quantum.simulator import network, simulation
 from tfq_vqdqn.quantum.simulator.elementwise import FUNCTIONS
 from tfq_vqdqn.quantum.simulator.simulation import Simulation
 from tfq_vqdqn.quantum.simulator.stages import Dense, Elementwise, Multiply, Normalize, Select
@@ -67,6 +67,13 @@ def test_wide_results_do_not_depend_on_the_number_of_cores(monkeypatch):
     [(True, 12, 32, 16), (False, 12, 32, 8), (True, 9, 32, 8), (True, 12, 8, 8), (True, 12, 24, 8)],
 )
 def test_the_width_suits_the_processor_the_state_and_the_batch(has_wide_vectors, qubits, batch, lanes, monkeypatch):
-    monkeypatch.setattr(statevector, "has_wide_vectors", lambda: has_wide_vectors)
+    monkeypatch.setattr(network, "has_wide_vectors", lambda: has_wide_vectors)
     stage, weights, _ = layered_model(qubits)
     assert Simulation([stage], qubits, weights, batch=batch).network.lanes == lanes
+
+
+@pytest.mark.parametrize(("units", "lanes"), [(8, 8), (64, 16)])
+def test_large_dense_layers_get_wide_vectors(units, lanes, monkeypatch):
+    monkeypatch.setattr(network, "has_wide_vectors", lambda: True)
+    weights = np.ones(1 + units * units, np.float32)
+    assert Simulation([Dense(units, 1, 0)], units, weights, batch=64).network.lanes == lanes

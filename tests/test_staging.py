@@ -36,24 +36,24 @@ def functional(body, width=4):
     return keras.Model(inputs, body(inputs))
 
 
-def simulation_of(model):
+def simulation_of(model, lanes=None):
     stages = staged(model, None, model)
     assert stages
     weights = np.float32([1, *(number for variable in stages.variables for number in variable.numpy().ravel())])
-    return Simulation(stages.stages, model.inputs[0].shape[1], weights, input_gradients=True)
+    return Simulation(stages.stages, model.inputs[0].shape[1], weights, input_gradients=True, lanes=lanes)
 
 
-def assert_matches_keras(model, features=None):
+def assert_matches_keras(model, features=None, lanes=None, weight_size=1):
     """In its outputs, and in its gradients for the weights and the inputs."""
     rng = np.random.default_rng(0)
-    model.set_weights([rng.uniform(-1, 1, weight.shape) for weight in model.weights])
+    model.set_weights([rng.uniform(-weight_size, weight_size, weight.shape) for weight in model.weights])
     features = np.float32(rng.normal(size=(11, model.inputs[0].shape[1])) if features is None else features)
     cotangents = np.float32(rng.normal(size=(len(features), model.outputs[0].shape[1])))
     with tf.GradientTape() as tape:
         tape.watch(inputs := tf.constant(features))
         outputs = model(inputs)
     expected = tape.gradient(outputs, [*model.trainable_variables, inputs], tf.constant(cotangents), "zero")
-    simulation = simulation_of(model)
+    simulation = simulation_of(model, lanes)
     for_weights, for_inputs = simulation.gradients(features, cotangents)
     np.testing.assert_allclose(simulation.outputs(features), outputs, rtol=1e-4, atol=2e-5)
     np.testing.assert_allclose(flat([for_weights[1:], for_inputs]), flat(expected), rtol=1e-3, atol=1e-4)
@@ -71,6 +71,20 @@ def test_softplus_keeps_its_tiny_values():
     points = np.float32([[-60, -17, -9, -4.7, -4.5]])
     found = simulation_of(functional(layers.Activation("softplus"), 5)).outputs(points)
     np.testing.assert_allclose(found, np.log1p(np.exp(points.astype(float))), rtol=1e-4)
+
+
+@pytest.mark.parametrize("lanes", [8, 16])
+@pytest.mark.parametrize("units", [(8, 16), (19, 37), (64, 64)])
+def test_large_dense_layers_match_keras_whether_or_not_they_fill_their_tiles(units, lanes):
+    first, second = layers.Dense(units[0], "tanh"), layers.Dense(units[1], "tanh", use_bias=False)
+    model = functional(lambda x: layers.Dense(2)(second(first(x)) + second(first(x * 0.5))), 9)
+    assert_matches_keras(model, np.random.default_rng(1).normal(size=(35, 9)), lanes, weight_size=0.4)
+
+
+def test_a_second_batch_starts_from_a_zero_gradient():
+    simulation = simulation_of(functional(layers.Dense(19), 9))
+    first, second = (simulation.gradients(np.ones((3, 9)), np.ones((3, 19)))[0][1:] for _ in range(2))
+    assert first.tolist() == second.tolist() == [3] * (9 * 19 + 19)
 
 
 def shared_dense(x):

@@ -8,6 +8,7 @@ from tfq_vqdqn.quantum.simulator.native import Struct, entry_kernel, inline_kern
 from tfq_vqdqn.quantum.simulator.network import (
     Network,
     backward,
+    clear_gradient,
     cleared_cotangents,
     forward,
     load_input,
@@ -90,6 +91,7 @@ def _block_gradient(worker: Worker, memory: ReplayBuffer, rows: Pointer, count: 
 @kernel
 def _batch_gradient(worker: Worker, memory: ReplayBuffer, start: int, stop: int) -> float:
     loss, lanes = 0.0, worker.network.lanes
+    clear_gradient(worker.network)
     for first in range(start, stop, lanes):
         loss += _block_gradient(worker, memory, advance(memory.batch, first), min(lanes, stop - first))
     sum_gradients(worker.network)

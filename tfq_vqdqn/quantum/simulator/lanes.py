@@ -254,6 +254,17 @@ def floats(typing: Any, pointer: Any) -> Any:
 
 
 @intrinsic
+def add_to_floats(typing: Any, pointer: Any, value: Any) -> Any:
+    """Adds the lanes to successive floats, which need not be aligned as a vector is."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = builder.bitcast(values[0], values[1].type.as_pointer())
+        builder.store(builder.fadd(builder.load(address, align=4), values[1]), address, align=4)
+
+    return types.void(pointer, value), generate
+
+
+@intrinsic
 def advance(typing: Any, pointer: Any, count: Any) -> Any:
     """The pointer to entry `count`."""
     return pointer(pointer, types.int64), lambda context, builder, _, values: builder.gep(values[0], values[1:])

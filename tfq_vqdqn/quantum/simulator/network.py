@@ -10,7 +10,7 @@ import numpy as np
 
 from tfq_vqdqn.quantum.circuits.formulas import Formulas
 from tfq_vqdqn.quantum.simulator.angles import Wiring
-from tfq_vqdqn.quantum.simulator.dense import dense_backward, dense_forward
+from tfq_vqdqn.quantum.simulator.dense import dense_backward, dense_forward, untiled_entries
 from tfq_vqdqn.quantum.simulator.density import DensityMatrix
 from tfq_vqdqn.quantum.simulator.elementwise import (
     FUNCTIONS,
@@ -21,10 +21,21 @@ from tfq_vqdqn.quantum.simulator.elementwise import (
 )
 from tfq_vqdqn.quantum.simulator.formulas import OPERATION, Table, formulas_backward, formulas_forward
 from tfq_vqdqn.quantum.simulator.heads import scale_backward, scale_forward, shared_backward, shared_forward
-from tfq_vqdqn.quantum.simulator.lanes import LANES, Pointer, advance, floats, lane_sum, lanes_of, splat, vectors
+from tfq_vqdqn.quantum.simulator.lanes import (
+    LANES,
+    WIDE_LANES,
+    Pointer,
+    advance,
+    floats,
+    has_wide_vectors,
+    lane_sum,
+    lanes_of,
+    splat,
+    vectors,
+)
 from tfq_vqdqn.quantum.simulator.native import Struct, dispatch, fill, inline_kernel, kernel, record
 from tfq_vqdqn.quantum.simulator.normalization import normalize_backward, normalize_forward
-from tfq_vqdqn.quantum.simulator.program import NO_PROGRAM
+from tfq_vqdqn.quantum.simulator.program import NO_PROGRAM, lower
 from tfq_vqdqn.quantum.simulator.stages import (
     Add,
     Circuit,
@@ -38,7 +49,7 @@ from tfq_vqdqn.quantum.simulator.stages import (
     Stage,
     count_results,
 )
-from tfq_vqdqn.quantum.simulator.statevector import StateVector, lanes_for, program_for
+from tfq_vqdqn.quantum.simulator.statevector import StateVector, program_for
 
 _DENSE, _ELEMENTWISE, _ADD, _MULTIPLY, _NORMALIZE, _SCALE_AND_SHIFT, _SHARED_FACTOR, _CIRCUIT, _FORMULAS = range(9)
 # A stage reads `inputs` values at `source`, and writes `units` at `target`; for formulas, those two are the range of
@@ -46,6 +57,10 @@ _DENSE, _ELEMENTWISE, _ADD, _MULTIPLY, _NORMALIZE, _SCALE_AND_SHIFT, _SHARED_FAC
 _WHOLE_FIELDS = record("kind", "source", "inputs", "target", "units", "passes_back", "variant", "kernel_at", "bias_at")
 _STAGE = np.dtype([*_WHOLE_FIELDS.descr, ("constant", np.float32)], align=True)
 _circuit_forward, _circuit_backward = dispatch("forward"), dispatch("backward")
+# Wide vectors repay their compilation from this many amplitudes, or multiply-adds in Dense layers, for each sample.
+_FEWEST_WIDE_AMPLITUDES, _FEWEST_WIDE_PRODUCTS = 2**10, 2**12
+# For larger states memory is the limit, and twice as many samples in a block would only take twice the room.
+_MOST_WIDE_AMPLITUDES = 2**18
 
 
 class Network(Struct):
@@ -55,7 +70,11 @@ class Network(Struct):
         width: The number of inputs.
         input_gradients: Whether `backward` goes all the way to the inputs.
         batch: The usual number of samples, which decides how a state is laid out.
-        lanes: The number of samples in a block, 8 or 16. By default it suits the processor, circuits and batch.
+        lanes: The number of samples in a block, 8 or 16. By default it suits the processor, model and batch.
+
+    Attributes:
+        gradient: The gradient for each weight, from `clear_gradient` to `sum_gradients`.
+        gradients: Where `backward` keeps part of it meanwhile, lane by lane, for the weights in `lane_weights`.
     """
 
     def __init__(
@@ -70,9 +89,9 @@ class Network(Struct):
         layout = _Layout(stages, width, input_gradients)
         table, random = layout.table, np.zeros(1, np.uint64)
         if lanes is None:
-            lanes = lanes_for(
-                [stage.circuit for stage, _ in layout.circuits if stage.circuit and not stage.noisy], batch
-            )
+            lanes = lanes_for(layout.sized_stages, batch)
+        by_stage = [_lane_weights(stage, inputs, lanes) for stage, inputs in layout.sized_stages]
+        lane_weights = np.unique(np.concatenate([[0], *by_stage]))
         values = vectors(2 * table.size, lanes)
         values["lanes"][list(table.constants)] = np.array(list(table.constants.values()))[:, None]
         simulators = [
@@ -96,7 +115,45 @@ class Network(Struct):
             weights=weights,
             gradients=vectors(len(weights), lanes),
             gradient=np.zeros(len(weights), np.float32),
+            lane_weights=lane_weights.astype(np.int64),
+            lane_weight_count=len(lane_weights),
+            transposed=vectors(max((stage.units for stage in stages if isinstance(stage, Dense)), default=0), lanes),
         )
+
+
+def lanes_for(sized_stages: Sequence[tuple[Stage, int]], batch: int) -> int:
+    """Wide vectors where the processor has them, the batch nearly fills them, and they repay a second compilation.
+
+    The number of cores plays no part, since the width changes how sums are rounded.
+    """
+    narrow_room, wide_room = batch + -batch % LANES, batch + -batch % WIDE_LANES
+    circuits = [stage for stage, _ in sized_stages if isinstance(stage, Circuit)]
+    if wide_room > 1.25 * narrow_room or not has_wide_vectors() or any(stage.noisy for stage in circuits):
+        return LANES
+    amplitudes = sum(2 ** lower(stage.circuit).bits for stage in circuits if stage.circuit)
+    products = sum(inputs * stage.units for stage, inputs in sized_stages if isinstance(stage, Dense))
+    is_large = amplitudes >= _FEWEST_WIDE_AMPLITUDES or products >= _FEWEST_WIDE_PRODUCTS
+    return WIDE_LANES if is_large and amplitudes <= _MOST_WIDE_AMPLITUDES else LANES
+
+
+def _lane_weights(stage: Stage, inputs: int, lanes: int) -> np.ndarray:
+    """The positions of the stage's weights whose gradients it keeps lane by lane."""
+
+    def run(start: int, count: int) -> np.ndarray:
+        return np.arange(start, start + count if start else start)
+
+    match stage:
+        case Circuit():
+            return stage.weights
+        case Dense():
+            edges = stage.kernel_at + untiled_entries(inputs, stage.units, lanes)
+            return np.concatenate([edges, run(stage.bias_at, stage.units)])
+        case ScaleAndShift():
+            return np.concatenate([run(stage.scale_at, inputs), run(stage.bias_at, inputs)])
+        case SharedFactor():
+            factors = 2 if inputs > stage.units else 1
+            return np.concatenate([run(stage.scale_at, factors), run(stage.bias_at, stage.units + 1)])
+    return run(0, 0)
 
 
 class _Layout:
@@ -109,9 +166,11 @@ class _Layout:
         self.table = Table(1 + width)
         self.rows: list[tuple[float, ...]] = []
         self.circuits: list[tuple[Circuit, Wiring]] = []
+        self.sized_stages: list[tuple[Stage, int]] = []  # each with its number of inputs
         self.source, self.inputs, self._passes_back = 1, width, input_gradients
         places = list(range(1, 1 + width))  # of the values as `Select` numbers them
         for stage in stages:
+            self.sized_stages.append((stage, self.inputs))
             units = count_results(stage, self.inputs)
             if isinstance(stage, Select):
                 self.source = self._side_by_side([places[number] for number in stage.numbers])
@@ -246,7 +305,7 @@ def forward(network: Network, weights: Pointer, samples: int) -> None:
 
 @kernel
 def backward(network: Network, samples: int) -> None:
-    """Adds to `gradients`, for the latest `forward` on the network's own weights."""
+    """Adds to the gradient, for the latest `forward` on the network's own weights."""
     weights, values, cotangents = network.weights, network.values, advance(network.values, network.cotangents_at)
     for number in range(network.stage_count - 1, -1, -1):
         stage = network.stages[number]
@@ -254,7 +313,7 @@ def backward(network: Network, samples: int) -> None:
             own = advance(cotangents, stage.target)
             _circuit_backward(network.simulators[stage.variant], weights, values, samples, own, network.gradients)
         elif stage.kind == _DENSE:
-            dense_backward(stage, weights, values, cotangents, network.gradients)
+            dense_backward(network, stage, cotangents)
         elif stage.kind == _ELEMENTWISE:
             elementwise_backward(stage, values, cotangents)
         elif stage.kind in (_ADD, _MULTIPLY):
@@ -269,9 +328,17 @@ def backward(network: Network, samples: int) -> None:
             scale_backward(stage, weights, values, cotangents, network.gradients)
 
 
+@inline_kernel
+def clear_gradient(network: Network) -> None:
+    """Comes before a batch's first `backward`."""
+    for k in range(network.size):
+        network.gradient[k] = 0
+
+
 @kernel
 def sum_gradients(network: Network) -> None:
-    """Moves the sum over the lanes of `gradients` to `gradient`."""
-    for k in range(network.size):
-        network.gradient[k] = lane_sum(network.gradients[k])
-        network.gradients[k] = splat(0)
+    """Completes `gradient` after a batch's last `backward`, by moving the sum over the lanes of `gradients` to it."""
+    for k in range(network.lane_weight_count):
+        at = network.lane_weights[k]
+        network.gradient[at] += lane_sum(network.gradients[at])
+        network.gradients[at] = splat(0)

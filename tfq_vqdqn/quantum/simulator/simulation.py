@@ -16,6 +16,7 @@ from tfq_vqdqn.quantum.simulator.native import entry_kernel, specialised
 from tfq_vqdqn.quantum.simulator.network import (
     Network,
     backward,
+    clear_gradient,
     cleared_cotangents,
     forward,
     load_input,
@@ -47,6 +48,7 @@ def _outputs(network: Network, features: np.ndarray, outputs: np.ndarray) -> Non
 @entry_kernel
 def _gradients(network: Network, features: np.ndarray, cotangents: np.ndarray, input_gradients: np.ndarray) -> None:
     samples, lanes = len(features) // network.width, lanes_of(network.values)
+    clear_gradient(network)
     for first in range(0, samples, lanes):
         count = min(lanes, samples - first)
         for lane in range(lanes):  # spare lanes repeat a sample, since a leftover value could give a NaN gradient

@@ -1,6 +1,5 @@
 """Runs a gate program on a block of samples, and differentiates it by the adjoint method."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from tfq_vqdqn.quantum.circuits.variational import VariationalCircuit
@@ -15,7 +14,6 @@ from tfq_vqdqn.quantum.simulator.lanes import (
     Vector,
     advance,
     floats,
-    has_wide_vectors,
     splat,
     vectors,
 )
@@ -175,18 +173,6 @@ def _spread_up_to(program: Program, lanes: int = LANES) -> int:
         return 0
     tiles = int((program.sweeps["bases_to"] - program.sweeps["bases_from"]).max())
     return int(min(tiles, lanes) * _SPREAD_SPEED)
-
-
-def lanes_for(circuits: Sequence[VariationalCircuit], batch: int) -> int:
-    """Wide vectors where the processor has them, the batch nearly fills them, and they repay a second compilation.
-
-    The number of cores plays no part, since the width changes how sums are rounded.
-    """
-    narrow_room, wide_room = batch + -batch % LANES, batch + -batch % WIDE_LANES
-    if wide_room > 1.25 * narrow_room or not has_wide_vectors():
-        return LANES
-    amplitudes = sum(2 ** lower(circuit).bits for circuit in circuits)
-    return WIDE_LANES if 2**10 <= amplitudes <= 2**18 else LANES  # beyond that, memory is the limit
 
 
 def program_for(circuit: VariationalCircuit, batch: int, lanes: int) -> Program:
