@@ -10,7 +10,7 @@ from tfq_vqdqn.models.backend import keras, tf
 from tfq_vqdqn.models.keras_internals import decays, slot_number, slots
 from tfq_vqdqn.models.rmsprop import RMSprop
 from tfq_vqdqn.quantum.simulator.lanes import Pointer, advance
-from tfq_vqdqn.quantum.simulator.native import Struct, entry_kernel, kernel
+from tfq_vqdqn.quantum.simulator.native import Struct, entry_kernel, kernel, summing_kernel
 from tfq_vqdqn.quantum.simulator.network import Network
 
 _SGD, _RMSPROP, _PAPER_RMSPROP, _ADAM = range(4)
@@ -26,7 +26,7 @@ _SWITCHES = ("nesterov", "centered", "amsgrad", "adaptive_epsilon")
 _TINY = np.float32(1e-36)
 
 
-@kernel
+@summing_kernel
 def squared_norm(values: Pointer, count: int) -> float:
     total = 0.0
     for k in range(count):

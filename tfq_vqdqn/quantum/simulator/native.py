@@ -44,6 +44,11 @@ def inline_kernel(function: Callable[..., Any]) -> Any:
     return numba.njit(forceinline=True, **_INNER_OPTIONS)(function)
 
 
+def summing_kernel(function: Callable[..., Any]) -> Any:
+    """A kernel whose additions the compiler may reorder, without which it cannot vectorise a sum."""
+    return numba.njit(fastmath={"reassoc"}, **_INNER_OPTIONS)(function)
+
+
 def entry_kernel(function: Callable[..., Any]) -> Any:
     """Compiles a function that Python calls. It runs without the GIL and is cached on disk."""
     dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
