@@ -3,17 +3,13 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from tfq_vqdqn.quantum.simulator.functions import arctangent, exponential, logarithm
 from tfq_vqdqn.quantum.simulator.lanes import (
     Pointer,
     Vector,
     absolute,
     advance,
-    floats,
     if_positive,
-    lanes_of,
     larger,
     splat,
 )
@@ -80,11 +76,11 @@ def elementwise_forward(stage: Any, values: Pointer) -> None:
         for k in range(stage.units):
             target[k] = larger(source[k], 0)
     elif stage.variant == _TANH:
-        for k in range(stage.units * lanes_of(values)):
-            floats(target)[k] = 1 - 2 / (1 + np.exp(floats(source)[k] + floats(source)[k]))
+        for k in range(stage.units):
+            target[k] = 1 - 2 / (1 + exponential(source[k] + source[k]))
     elif stage.variant == _SIGMOID:
-        for k in range(stage.units * lanes_of(values)):
-            floats(target)[k] = 1 / (1 + np.exp(-floats(source)[k]))
+        for k in range(stage.units):
+            target[k] = 1 / (1 + exponential(source[k] * -1))
     else:
         for k in range(stage.units):
             target[k] = _value_and_derivative(stage.variant, source[k], stage.constant)[0]
