@@ -40,7 +40,9 @@ def simulation_of(model, lanes=None):
     stages = staged(model, None, model)
     assert stages
     weights = np.float32([1, *(number for variable in stages.variables for number in variable.numpy().ravel())])
-    return Simulation(stages.stages, model.inputs[0].shape[1], weights, input_gradients=True, lanes=lanes)
+    return Simulation(
+        stages.stages, sum(one.shape[1] for one in model.inputs), weights, input_gradients=True, lanes=lanes
+    )
 
 
 def assert_matches_keras(model, features=None, lanes=None, weight_size=1):
@@ -159,6 +161,31 @@ def test_random_graphs_match_keras(seed):
 @pytest.mark.both_pythons
 def test_a_quantum_lstm_cell_matches_keras():
     assert_matches_keras(functional(quantum_lstm_cell, 7))
+
+
+def test_a_quantum_lstm_unrolled_over_eight_steps_matches_keras():
+    cell = functional(quantum_lstm_cell, 7)
+
+    def unrolled(x):
+        state, outputs = x[:, 24:], []
+        for step in range(8):
+            result = cell(layers.Concatenate()([x[:, 3 * step : 3 * step + 3], state]))
+            outputs.append(result[:, :3])
+            state = result[:, 3:]
+        return layers.Concatenate()(outputs)
+
+    assert_matches_keras(functional(unrolled, 28))
+
+
+@pytest.mark.both_pythons
+@pytest.mark.parametrize("pack", [list, lambda pair: dict(zip("ab", pair, strict=True))])
+def test_several_inputs_and_outputs_lie_side_by_side(pack):
+    state, action = keras.Input(3), keras.Input(1)
+    value = layers.Dense(2)(layers.Concatenate()([action, state]))
+    model = keras.Model(pack([state, action]), [value, value * action])
+    features = np.float32(np.random.default_rng(0).normal(size=(5, 4)))
+    expected = np.hstack(model(pack([features[:, :3], features[:, 3:]])))
+    np.testing.assert_allclose(simulation_of(model).outputs(features), expected, atol=1e-5)
 
 
 def test_a_quantum_lstm_cell_under_noise_matches_keras():

@@ -75,6 +75,8 @@ def has_penalties(model: keras.Model) -> bool:
 def staged(model: keras.Model, device: "Device | None", whole: keras.Model) -> Staged | None:
     """The model's stages, or None if it must be left to TensorFlow.
 
+    The stages take a model's several inputs side by side in one row, and give its several outputs likewise.
+
     Args:
         device: The device for all circuits. Without one, each has its layer's.
         whole: The model itself or one that holds it, whose variables make up the flat weights.
@@ -132,11 +134,12 @@ def _translate(model: keras.Model, variables: list[tf.Variable]) -> Translation:
     ends = np.cumsum([1, *(variable.shape.num_elements() for variable in variables)]).tolist()
     starts = dict(zip(map(id, variables), ends[:-1], strict=True))
     if type(model) in _BUILT_IN:
-        width, layers = model.encoding.width, model.chain
+        translation = Translation(model.encoding.width, starts)
+        translation.select(translation.chain(model.chain, translation.inputs))
     else:
-        width, layers = _input_width(model), [model]
-    translation = Translation(width, starts)
-    translation.select(translation.chain(layers, translation.inputs))
+        widths = _input_widths(model)
+        translation = Translation(sum(widths), starts)
+        translation.whole_model(model, widths)
     circuits = _circuit_calls(translation)
     if len({layer.device is None for layer in circuits}) > 1:
         raise UnsupportedError  # a network has either state vectors or density matrices
@@ -149,12 +152,12 @@ def _translate(model: keras.Model, variables: list[tf.Variable]) -> Translation:
     return translation
 
 
-def _input_width(model: keras.Model) -> int:
-    """For a model whose one input is float32 and of shape (batch, width)."""
-    inputs = getattr(model, "inputs", None) or []
-    if len(inputs) != 1 or inputs[0].dtype != tf.float32 or inputs[0].shape.rank != 2 or not inputs[0].shape[1]:
+def _input_widths(model: keras.Model) -> list[int]:
+    """For a model whose inputs are all float32 and of shape (batch, width)."""
+    inputs = getattr(model, "inputs", None)
+    if not inputs or not all(one.dtype == tf.float32 and one.shape.rank == 2 and one.shape[1] for one in inputs):
         raise UnsupportedError
-    return int(inputs[0].shape[1])
+    return [int(one.shape[1]) for one in inputs]
 
 
 def _agrees_with_keras(model: keras.Model, translation: Translation, variables: list[tf.Variable]) -> bool:
@@ -170,8 +173,9 @@ def _agrees_with_keras(model: keras.Model, translation: Translation, variables: 
         return True
     features = np.random.default_rng(0).uniform(-1, 1, (4, width)).astype(np.float32)
     features[:2] = np.abs(features[:2])  # for formulas, such as roots, that take nothing negative
+    inputs = tf.nest.pack_sequence_as(model.input, tf.split(features, _input_widths(model), 1))
     with Executor("fused", device).in_use():
-        expected = np.asarray(tf.nest.flatten(model(tf.constant(features), training=False))[0])
+        expected = np.concatenate(tf.nest.flatten(model(inputs, training=False)), 1)
     found = simulation.outputs(features)
     if found.shape != expected.shape:
         return False

@@ -81,6 +81,11 @@ class Translation:
             values = self.apply(layer, values)
         return values
 
+    def whole_model(self, model: keras.Model, widths: list[int]) -> None:
+        """Applies the model to `inputs`, cut to the widths of its own, and selects all its outputs side by side."""
+        outputs = self.apply(model, _split(self.inputs, widths, axis=1))
+        self.select(_concatenate(tf.nest.flatten(outputs), axis=1))
+
     def select(self, values: Any) -> None:
         """Makes these values the inputs of the next stage, or the outputs if none follows."""
         if not isinstance(values, Values) or not values.numbers:
