@@ -10,7 +10,9 @@ from tfq_vqdqn.models.training.flat_optimizer import step
 from tfq_vqdqn.models.training.kernel_backend import KernelBackend
 from tfq_vqdqn.models.training.learner import Learner, checked_loss
 from tfq_vqdqn.quantum.simulator.native import specialised
+from tfq_vqdqn.quantum.simulator.simulation import NOT_FINITE
 from tfq_vqdqn.rl.buffers.replay import ReplayBuffer
+from tfq_vqdqn.rl.envs.masks import outputs_not_finite
 
 
 class FusedUpdate:
@@ -39,7 +41,10 @@ class FusedUpdate:
             self._backend.take_over()
         if self._is_noisy:
             self._backend.draw_shots("network", self._simulation)
-        return self._simulation.best_output(self._network, observation)
+        action = self._simulation.best_output(self._network, observation)
+        if action == NOT_FINITE:
+            raise outputs_not_finite(self._simulation.outputs(observation[None])[0])
+        return action
 
     def update(self, buffer: ReplayBuffer) -> float:
         backend = self._backend

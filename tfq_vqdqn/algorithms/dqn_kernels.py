@@ -1,5 +1,7 @@
 """One DQN update as a kernel."""
 
+import math
+
 import numpy as np
 
 from tfq_vqdqn.models.training.flat_optimizer import FlatOptimizer, guarded_step
@@ -42,10 +44,12 @@ class Worker(Struct):
 
 @inline_kernel
 def _best_action(q: Pointer, lane: int, blocked: Pointer, actions: int) -> int:
+    """Like NumPy's argmax it picks a NaN, which then reaches the loss and stops the update."""
     best, top = 0, np.float32(-np.inf)
     for action in range(actions):
         value = np.float32(-np.inf) if blocked[action] else floats(q)[action * lanes_of(q) + lane]
-        best, top = (action if value > top else best), max(value, top)
+        if value > top or math.isnan(value):
+            best, top = action, value
     return best
 
 

@@ -1,5 +1,6 @@
 """A list of stages on arrays: its outputs, and a vector-Jacobian product. Large states use every core."""
 
+import math
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -29,6 +30,8 @@ from tfq_vqdqn.quantum.simulator.team import Team
 
 # Amplitudes times gates, from which a block is worth handing to another thread.
 _THREADED_WORK = 2**16
+# What `best_output` gives when no action follows from the outputs. Its caller must raise.
+NOT_FINITE = -1
 
 
 @entry_kernel
@@ -75,8 +78,9 @@ def _best_output(network: Network, state: np.ndarray) -> int:
     forward(network, network.weights, np.int64(1))
     values, lanes, best = floats(results(network)), lanes_of(network.values), 0
     for k in range(1, network.outputs):
-        best = k if values[k * lanes] > values[best * lanes] else best
-    return best
+        if values[k * lanes] > values[best * lanes] or math.isnan(values[k * lanes]):
+            best = k
+    return best if math.isfinite(values[best * lanes]) else NOT_FINITE
 
 
 class Simulation:
@@ -168,7 +172,10 @@ class Simulation:
 
     @cached_property
     def best_output(self) -> Callable[[Network, np.ndarray], int]:
-        """A function of `network` and one sample's float32 features, which gives the index of the largest output."""
+        """A function of `network` and one sample's float32 features, which gives the index of the largest output.
+
+        It gives `NOT_FINITE` if any output is NaN, or the largest is infinite.
+        """
         return self.team.assisting(specialised(_best_output, self.network, self.weights))
 
     def by_blocks(self, samples: int, job: Callable[[int, slice], Any]) -> list[Any]:
