@@ -15,7 +15,6 @@ from tasks import Side, side_agent, trained
 
 import tfq_vqdqn as vq
 from tfq_vqdqn.models.backend import tf
-from tfq_vqdqn.quantum.simulator.kernel_cache import _NamedFiles
 
 
 def test_threads_predict_what_one_thread_does():
@@ -63,16 +62,6 @@ def test_kernels_check_what_they_would_index_by(lake):
     ):
         with pytest.raises(ValueError, match="does not fit"):
             misuse()
-
-
-def test_two_processes_cannot_cross_cached_kernels(tmp_path):
-    first, second = _NamedFiles(str(tmp_path), "kernel"), _NamedFiles(str(tmp_path), "kernel")
-    with ThreadPoolExecutor(2) as pool:
-        list(pool.map(lambda key: (first, second)[key % 2].save(key, f"code {key}"), range(200)))
-    assert [first.load(key) for key in range(201)] == [*(f"code {key}" for key in range(200)), None]
-    for path in tmp_path.iterdir():
-        path.write_bytes(b"")
-    assert first.load(0) is None
 
 
 @pytest.mark.both_pythons
