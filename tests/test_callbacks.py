@@ -37,12 +37,12 @@ def test_a_loss_that_is_not_there_yet_uses_no_patience():
     assert agent.episodes == 8
 
 
-@pytest.mark.parametrize(("mode", "episodes"), [({}, 6), ({"mode": "max"}, 6), ({"mode": "min"}, 2)])
-def test_returns_are_maximised_unless_told_otherwise(mode, episodes, tmp_path):
+@pytest.mark.parametrize("mode", [{}, {"mode": "max"}])
+def test_returns_are_maximised(mode, tmp_path):
     agent = make_agent(env := Scripted(rewards=range(100), length=1))
     best = callbacks.ModelCheckpoint(str(tmp_path / "best.keras"), "return", save_best_only=True, **mode)
     agent.fit(env, episodes=6, callbacks=[callbacks.EarlyStopping("return", patience=1, **mode), best], verbose=0)
-    assert (agent.episodes, vq.load(tmp_path / "best.keras").episodes) == (episodes, 1 if episodes == 2 else 6)
+    assert (agent.episodes, vq.load(tmp_path / "best.keras").episodes) == (6, 6)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import numpy as np
 from tfq_vqdqn.common.settings import Count, Settings
 from tfq_vqdqn.models.backend import keras, tf
 from tfq_vqdqn.models.circuit_layer import CircuitLayer, Executor, circuit_layers
+from tfq_vqdqn.models.either_keras import as_keras2_model
 from tfq_vqdqn.models.model_inputs import call_on_features
 from tfq_vqdqn.quantum.descriptors import QUANTITIES, Analysis, Sampling, describe
 from tfq_vqdqn.rl.spaces.encoding import Encoding
@@ -27,12 +28,16 @@ def analyze(model: Any, samples: int = 5000, seed: int = 0, observations: Any = 
         observations: Draw from these instead, and keep the model's own angles. A layer takes its features.
         bins: Of the fidelities' histogram. 75 is from Sim et al.
     """
-    asked, network = Sampling(samples=samples, seed=seed, bins=bins), getattr(model, "network", model)
+    asked, network = Sampling(samples=samples, seed=seed, bins=bins), _network_of(model)
     layer, inputs = _only_circuit(network), None
     if observations is not None:
         encoding = getattr(model, "encoding", None)
         inputs = _circuit_inputs(network, encoding(observations) if encoding else np.asarray(observations, np.float32))
     return describe(layer.variational, layer.flat_weights().numpy(), inputs, asked)
+
+
+def _network_of(model: Any) -> Any:
+    return as_keras2_model(getattr(model, "network", model))
 
 
 def _only_circuit(network: Any) -> CircuitLayer:
@@ -69,7 +74,7 @@ class AnalysisLogger(keras.callbacks.Callback):
         self._samples = Sampling(samples=samples, seed=0).samples
 
     def on_train_begin(self, logs: Any = None) -> None:
-        _only_circuit(getattr(self.model, "network", None))
+        _only_circuit(_network_of(self.model))
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         agent, found = self.model, None

@@ -1,36 +1,17 @@
 """The one place that uses private names of Keras and TensorFlow. A test fails plainly when one moves."""
 
-import functools
+import importlib
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from tfq_vqdqn.common.forks import uses_threads_of
 from tfq_vqdqn.models.backend import keras, tf
-
-
-class KerasModelFace:
-    """The attributes that stock callbacks read from `self.model`, for an agent that stands in that place."""
-
-    stop_training = False
-    train_tf_function = None
-    _is_graph_network = False
-
-    @property
-    def distribute_strategy(self) -> tf.distribute.Strategy:
-        return tf.distribute.get_strategy()
-
-    @functools.cached_property
-    def _train_counter(self) -> tf.Variable:
-        return tf.Variable(0, dtype=tf.int64, trainable=False)
-
-    @property
-    def _test_counter(self) -> tf.Variable:
-        return self._train_counter
 
 
 def listens_to_steps(callback: keras.callbacks.Callback) -> bool:
@@ -46,18 +27,6 @@ def all_layers(model: keras.Model) -> list[keras.layers.Layer]:
 def has_own_losses(layer: keras.layers.Layer) -> bool:
     """Whether the layer adds to the loss, through a regularizer or `add_loss`."""
     return bool(layer._callable_losses or layer._losses or layer.activity_regularizer)
-
-
-def layers_in_a_chain(model: keras.Model) -> list[keras.layers.Layer] | None:
-    """In order, for a Sequential or functional model in which each layer feeds only the next."""
-    if type(model) is keras.Sequential:
-        layers = model.layers
-    elif type(model).__name__ == "Functional" and all(len(nodes) == 1 for nodes in model._nodes_by_depth.values()):
-        layers = [nodes[0].layer for _, nodes in sorted(model._nodes_by_depth.items(), reverse=True)]
-        layers = layers[1:] if len(model.outputs) == 1 else [model.layers[0]]
-    else:
-        return None
-    return [inner for layer in layers for inner in layers_in_a_chain(layer) or [layer]]
 
 
 def graph_classes() -> dict[str, set[str]]:
@@ -77,11 +46,56 @@ def without_autograph[F: Callable[..., Any]](call: F) -> F:
     return call
 
 
+def is_keras3(thing: Any) -> bool:
+    """Whether it is a function of Keras 3, or an instance of one of its classes. It does not import Keras 3."""
+    owners = [thing] if inspect.isfunction(thing) else type(thing).__mro__
+    return any(owner.__module__.startswith("keras.src.") for owner in owners)
+
+
+def keras3_graph(model: Any) -> Any:
+    """The functional model that a Keras 3 model is, or that a built Sequential holds. None for anything else."""
+    import keras as keras3
+
+    if type(model) is keras3.Sequential:
+        return model._functional
+    return model if type(model).__module__ == "keras.src.models.functional" else None
+
+
+def keras3_calls(graph: Any) -> list[Any]:
+    """The nodes of a Keras 3 functional model, each after those whose results it takes."""
+    by_depth = sorted(graph._nodes_by_depth.items(), reverse=True)
+    return [node for _, nodes in by_depth for node in nodes if not node.is_input]
+
+
+def keras3_graph_modules() -> list[ModuleType]:
+    """The private modules whose classes the config of a Keras 3 functional model names."""
+    names = "models.functional", "ops.numpy", "ops.nn", "ops.math", "ops.linalg", "ops.core"
+    return [importlib.import_module(f"keras.src.{name}") for name in names]
+
+
+@contextmanager
+def evaluated_by(twins: Sequence[tuple[Any, keras.layers.Layer]]) -> Iterator[None]:
+    """Meanwhile each `vq.keras3.CircuitLayer` leaves its circuit to the Keras 2 layer that it is paired with."""
+    originals = [layer._evaluate for layer, _ in twins]
+    for layer, twin in twins:
+        vars(layer)["_evaluate"] = lambda angles, features, twin=twin: twin.call(features)
+    try:
+        yield
+    finally:
+        for (layer, _), original in zip(twins, originals, strict=True):
+            vars(layer)["_evaluate"] = original
+
+
+def set_constraint(variable: tf.Variable, constraint: Callable[[tf.Tensor], tf.Tensor]) -> None:
+    """Keras 2's optimizers look for it on the TensorFlow variable, where Keras 3 does not put it."""
+    variable._constraint = constraint
+
+
 class RefusesKeras3:
     """For Keras 2 layers with weights. A Keras 3 model that holds one would train without ever changing it."""
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        if any(type(argument).__module__.startswith("keras.") for argument in arguments) or _inside_keras3():
+        if any(map(is_keras3, arguments)) or _inside_keras3():
             raise self._keras3_error()
         return super().__call__(*arguments, **options)  # type: ignore[misc]
 
@@ -112,6 +126,50 @@ def _inside_keras3() -> bool:
 def rate_source(optimizer: Any) -> Any:
     """The learning rate's variable or schedule."""
     return optimizer._hyper["learning_rate"] if hasattr(optimizer, "_hyper") else optimizer._learning_rate
+
+
+def share_rate_and_iterations(optimizer: keras.optimizers.Optimizer, keras3_optimizer: Any) -> None:
+    """Puts a new Keras 2 optimizer on the other's variables, so that either shows and sets both numbers."""
+    optimizer._iterations = optimizer._variables[0] = keras3_optimizer._iterations.value
+    if not callable(rate := rate_source(keras3_optimizer)):
+        optimizer._learning_rate = rate.value
+
+
+class WrapsKeras3Optimizer(keras.optimizers.Optimizer):
+    """Answers this module's questions about an optimizer from the Keras 3 one that it holds."""
+
+    def __init__(self, optimizer: Any, rate: Any) -> None:
+        super().__init__(name=optimizer.name, jit_compile=False)
+        vars(self).update(keras3_optimizer=optimizer, _keras3_variables={})  # hidden from Keras 2's tracking
+        self._learning_rate = rate
+        share_rate_and_iterations(self, optimizer)
+
+    def build(self, var_list: list[tf.Variable]) -> None:
+        if not self.keras3_optimizer.built:
+            self.keras3_optimizer.build(self.keras3_variables(var_list))
+        self._index_dict = dict(self.keras3_optimizer._trainable_variables_indices)
+
+    def keras3_variables(self, variables: Sequence[tf.Variable]) -> list[Any]:
+        """A Keras 3 variable on each of these. Some optimizers, such as Muon, take no others."""
+        import keras as keras3
+
+        for variable in variables:
+            if id(variable) not in self._keras3_variables:
+                path = variable.name.removesuffix(":0")
+                with tf.init_scope():
+                    new = keras3.Variable("zeros", variable.shape, variable.dtype.name, name=path.rpartition("/")[2])
+                new._value, new._path = variable, path
+                self._keras3_variables[id(variable)] = new
+        return [self._keras3_variables[id(variable)] for variable in variables]
+
+    def _use_weight_decay(self, variable: tf.Variable) -> bool:
+        return bool(self.keras3_optimizer._use_weight_decay(*self.keras3_variables([variable])))
+
+
+def excludes_from_decay(optimizer: Any) -> bool:
+    """Whether a Keras 3 optimizer has been told to exclude any variable from weight decay."""
+    names = "_exclude_from_weight_decay", "_exclude_from_weight_decay_pattern"
+    return any(getattr(optimizer, name, None) for name in names)
 
 
 def build_optimizer(optimizer: Any, variables: list[tf.Variable]) -> None:
@@ -237,19 +295,3 @@ class Graph:
         inputs = [*(self._tensor(array, "") for array in arrays), *self._captured]
         results = self._execute(self._name, self._outputs, inputs, self._attributes, self._context())
         return [tensor.numpy() for tensor in results]
-
-
-def _keep_mode(callback_class: type) -> None:
-    """These callbacks forget whether `mode` was "min" or "auto", and only "auto" may be turned to maximising."""
-    construct = callback_class.__init__  # type: ignore[misc]
-
-    @functools.wraps(construct)
-    def construct_and_keep(self: Any, *arguments: Any, **options: Any) -> None:
-        construct(self, *arguments, **options)
-        self.mode = inspect.signature(construct).bind(self, *arguments, **options).arguments.get("mode", "auto")
-
-    callback_class.__init__ = construct_and_keep  # type: ignore[misc]
-
-
-_keep_mode(keras.callbacks.EarlyStopping)
-_keep_mode(keras.callbacks.ModelCheckpoint)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tfq_vqdqn.models.backend import keras, register, tf
+from tfq_vqdqn.models.either_keras import as_keras2_schedule
 from tfq_vqdqn.models.keras_internals import slot_number
 
 
@@ -32,7 +33,7 @@ class RMSprop(keras.optimizers.Optimizer):
         if "lr" in options:
             raise ValueError("Keras ignores lr=; write learning_rate=")
         super().__init__(name=name, **options)
-        self._learning_rate = self._build_learning_rate(learning_rate)
+        self._learning_rate = self._build_learning_rate(as_keras2_schedule(learning_rate))
         self.rho = rho
         self.epsilon = epsilon
 

@@ -64,6 +64,7 @@ class Translation:
 
     def apply(self, layer: keras.layers.Layer, *arguments: Any, **options: Any) -> Any:
         """Stands for `layer(*arguments, **options)`. Only exact types count, since a subclass may compute anything."""
+        layer = getattr(layer, "keras2_twin", None) or layer  # a Keras 3 model is translated through its twin
         if type(layer) is keras.Sequential or type(layer).__name__ == "Functional":
             return self._model(layer, _first(arguments, options))
         if layer.compute_dtype != "float32":

@@ -40,7 +40,7 @@ class NetworkAgent(Agent):
     observations follows that if it has a method `map_observations(function)`, as the built-in buffers do.
 
     Args:
-        model: A Keras model from observations to Q-values, logits or means, such as `vq.QNetwork.for_env(env)`.
+        model: A Keras 2 or 3 model from observations to Q-values, logits or means, such as `vq.QNetwork.for_env(env)`.
 
     Attributes:
         learner: Gives the model's outputs, and steps its optimizer; see `Learner`.
@@ -53,10 +53,12 @@ class NetworkAgent(Agent):
 
     def __init__(self, model: "keras.Model", *, seed: int | None = None, **options: Any) -> None:
         from tfq_vqdqn.models.backend import keras
+        from tfq_vqdqn.models.either_keras import as_keras2_model
         from tfq_vqdqn.models.encoded import EncodedModel
         from tfq_vqdqn.models.training.learner import Learner
 
         super().__init__(seed=seed, **options)
+        model = as_keras2_model(model)
         if not isinstance(model, keras.Model):
             raise ValueError(f"expected a Keras model, such as vq.QNetwork.for_env(env), got {model!r:.80}")
         self.learner = Learner(model, derive_seed(self.seed, "dropout"))
@@ -94,7 +96,8 @@ class NetworkAgent(Agent):
 
         if loss != "mse" and not self.takes_loss:
             raise ValueError(f"{type(self).__name__} has a loss of its own: override its `loss` method to change it")
-        self._compile(CompileSettings.from_arguments(self.network, optimizer, loss, engine, learning_rates, device))
+        network = self.learner.network
+        self._compile(CompileSettings.from_arguments(network, optimizer, loss, engine, learning_rates, device))
         if device and self.engine == "tfq" and (shifts := self.learner.circuits_per_sample()[1]):
             warnings.warn(
                 f"training on {device.name} by parameter shift runs {shifts:,} more circuits for each sample of an "
@@ -105,8 +108,8 @@ class NetworkAgent(Agent):
     @property
     def network(self) -> "keras.Model":
         """The Keras model, with the present weights."""
-        self._sync_weights()
-        return self.learner.network
+        with self._lock:
+            return self.learner.keras_model()
 
     @property
     def optimizer(self) -> "keras.optimizers.Optimizer | None":
@@ -244,7 +247,8 @@ class NetworkAgent(Agent):
 
         def find() -> tuple[Any, Any]:
             with self._lock:
-                return outputs_and_covariance(self.network, weights, features, runner, measured)
+                self.learner.sync_weights()
+                return outputs_and_covariance(self.learner.network, weights, features, runner, measured)
 
         return find
 

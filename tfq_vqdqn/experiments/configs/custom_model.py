@@ -13,6 +13,7 @@ from tfq_vqdqn.experiments.configs.references import code_of
 from tfq_vqdqn.experiments.loading import load
 from tfq_vqdqn.models.backend import keras
 from tfq_vqdqn.models.circuit_layer import circuit_layers
+from tfq_vqdqn.models.either_keras import as_keras2_model
 from tfq_vqdqn.models.training.compile_settings import weight_groups
 from tfq_vqdqn.quantum.circuits.variational import VariationalCircuit
 
@@ -26,8 +27,9 @@ def custom_model(options: Any, env: gym.Env, seed: int) -> keras.Model:
         if place_in_user_code(cause):
             raise
         raise ValueError(f"model.options: {options.factory} must take (env, seed, **options): {cause}") from None
+    model = as_keras2_model(model)
     if not isinstance(model, keras.Model):
-        raise ValueError(f"model.factory: {options.factory} must return a tf_keras model, got {model!r:.80}")
+        raise ValueError(f"model.factory: {options.factory} must return a Keras model, got {model!r:.80}")
     _bound(model, env)
     return model
 

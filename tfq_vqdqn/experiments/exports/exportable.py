@@ -8,6 +8,7 @@ import numpy as np
 
 from tfq_vqdqn.models.backend import keras, tf
 from tfq_vqdqn.models.circuit_layer import CircuitLayer, circuit_layers
+from tfq_vqdqn.models.either_keras import as_keras2_model
 from tfq_vqdqn.models.heads import Head
 from tfq_vqdqn.models.staging import chain_of
 from tfq_vqdqn.quantum.circuits.formula_text import formula_text
@@ -23,7 +24,7 @@ class Exportable(NamedTuple):
     @classmethod
     def of(cls, agent: Any) -> "Exportable":
         """From an agent, or a model that carries its encoding."""
-        network = getattr(agent, "network", agent)
+        network = as_keras2_model(getattr(agent, "network", agent))
         if not isinstance(network, keras.Model) or not circuit_layers(network):
             raise ValueError(f"only a model with a circuit can be written as OpenQASM, not a {type(network).__name__}")
         if (chain := chain_of(network)) is None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from tfq_vqdqn.models.circuit_layer import circuit_layers
+from tfq_vqdqn.models.either_keras import as_keras2_model
 from tfq_vqdqn.quantum.function import QuantumFunction
 
 
@@ -27,7 +28,7 @@ class ParameterCounts(NamedTuple):
 
 
 def count_parameters(agent: Any) -> ParameterCounts:
-    network, critic = getattr(agent, "network", None), getattr(agent, "critic", None)
+    network, critic = (as_keras2_model(getattr(agent, name, None)) for name in ("network", "critic"))
     in_actor = agent.count_params()
     if network is None:
         functions = [value for value in vars(agent).values() if isinstance(value, QuantumFunction)]

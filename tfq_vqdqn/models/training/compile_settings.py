@@ -8,6 +8,7 @@ from tfq_vqdqn.common.settings import Positive, Settings, suggest
 from tfq_vqdqn.models.actor_critic import ActorCritic
 from tfq_vqdqn.models.backend import keras, tf
 from tfq_vqdqn.models.circuit_layer import circuit_layers
+from tfq_vqdqn.models.either_keras import as_keras2_loss, as_keras2_optimizer
 from tfq_vqdqn.models.engines import Engine, check_engine, default_engine
 from tfq_vqdqn.models.keras_internals import all_layers
 
@@ -41,10 +42,11 @@ class CompileSettings:
         device: "Device | None",
     ) -> "CompileSettings":
         given = _Arguments(engine=engine, learning_rates=dict(learning_rates or {}))
+        optimizer, loss = as_keras2_optimizer(optimizer), as_keras2_loss(loss)
         if isinstance(optimizer, str):
             optimizer = keras.optimizers.get(optimizer, use_legacy_optimizer=False)
         if not isinstance(optimizer, keras.optimizers.Optimizer | keras.optimizers.legacy.Optimizer):
-            raise ValueError(f"expected an optimizer from tf_keras.optimizers, got {optimizer!r:.80}")
+            raise ValueError(f"expected a Keras optimizer or its name, got {optimizer!r:.80}")
         if device is None:
             check_engine(given.engine)
         chosen = given.engine or ("tfq" if device and not device.simulated else own_engine(model))

@@ -8,6 +8,7 @@ import numpy as np
 
 from tfq_vqdqn.models.backend import keras
 from tfq_vqdqn.models.circuit_layer import Executor, circuit_layers
+from tfq_vqdqn.models.either_keras import as_keras2_model, users_model
 from tfq_vqdqn.models.engines import Engine, has_tfq
 from tfq_vqdqn.models.keras_internals import build_optimizer
 from tfq_vqdqn.models.mlp import MLP
@@ -64,7 +65,7 @@ class Learner:
             inputs: How many features it takes. The default is as many as the network.
         """
         self.parts.widths[name] = inputs or self.parts.widths[NETWORK]
-        return count_outputs(self.parts.models.setdefault(name, model), self.parts.widths[name])
+        return count_outputs(self.parts.models.setdefault(name, as_keras2_model(model)), self.parts.widths[name])
 
     def add_variable(self, name: str, initial: Sequence[float] | np.ndarray) -> None:
         """Adds a trained vector, such as a Gaussian's `log_std`. Losses find it beside the models' outputs."""
@@ -128,7 +129,7 @@ class Learner:
     def keras_model(self, name: str = NETWORK) -> keras.Model | None:
         """With the present weights; or None if there is no model of that name."""
         self.sync_weights()
-        return self.parts.models.get(name)
+        return users_model(self.parts.models.get(name))
 
     # For the agent.
 

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from tfq_vqdqn.common.progress import TrainingBar
 from tfq_vqdqn.models.backend import keras
+from tfq_vqdqn.models.either_keras import as_keras2_callback
 from tfq_vqdqn.models.keras_internals import listens_to_steps
 from tfq_vqdqn.rl.callbacks.greedy_evaluation import GreedyEvaluation
 from tfq_vqdqn.rl.callbacks.stock import check_usable, is_stock, maximise_returns, monitored
@@ -28,8 +29,10 @@ class CallbackList:
         steps: int | None,
         verbose: int,
     ) -> None:
+        if isinstance(callbacks, Sequence):
+            callbacks = [as_keras2_callback(callback) for callback in callbacks]
         if not isinstance(callbacks, Sequence) or not all(isinstance(c, keras.callbacks.Callback) for c in callbacks):
-            raise ValueError(f"callbacks must be a list of tf_keras callbacks, got {callbacks!r}")
+            raise ValueError(f"callbacks must be a list of Keras callbacks, got {callbacks!r}")
         self._agent = agent
         evaluations = [callback for callback in callbacks if isinstance(callback, GreedyEvaluation)]
         # Those that add to the logs go before those that read them.

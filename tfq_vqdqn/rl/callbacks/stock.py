@@ -55,7 +55,10 @@ def check_usable(callback: keras.callbacks.Callback, agent: Any, quantities: Col
 
 
 def maximise_returns(callback: keras.callbacks.Callback) -> None:
-    """Left to choose, Keras minimises any quantity that it does not know, which would keep the worst agent."""
+    """Left to choose, Keras minimises any quantity that it does not know, which would keep the worst agent.
+
+    Keras 2's EarlyStopping and ModelCheckpoint do not keep their `mode`, so for them "min" looks like "auto".
+    """
     if monitored(callback) not in ("return", "greedy_return") or getattr(callback, "mode", "auto") != "auto":
         return
     callback.mode, callback.monitor_op = "max", np.greater

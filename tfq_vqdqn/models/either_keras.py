@@ -1,0 +1,69 @@
+"""Where agents accept objects of either version of Keras. Inside, they work with Keras 2 alone.
+
+Each function returns anything that is not Keras 3's unchanged. The adapter is loaded only when it is needed.
+"""
+
+from types import ModuleType
+from typing import Any
+
+from tfq_vqdqn.models.backend import keras
+from tfq_vqdqn.models.keras_internals import all_layers, is_keras3
+
+
+def as_keras2_model(model: Any) -> Any:
+    """A Keras 2 model on the same variables, so that training it trains the model that was given.
+
+    Raises:
+        ValueError: If the model mixes the two versions, or Keras 3 is not on its TensorFlow backend.
+    """
+    if is_keras3(model):
+        return _adapter().adapt_model(model)
+    if isinstance(model, keras.Model):
+        _refuse_keras3_layers(model)
+    return model
+
+
+def users_model(model: Any) -> Any:
+    """The inverse of `as_keras2_model`."""
+    return getattr(model, "keras3_model", model)
+
+
+def as_keras2_optimizer(optimizer: Any) -> Any:
+    """A Keras 2 optimizer that takes the same steps, on the same learning rate and count of iterations.
+
+    Raises:
+        ValueError: If it has a setting that agents cannot follow, such as loss scaling.
+    """
+    return _adapter().adapt_optimizer(optimizer) if is_keras3(optimizer) else optimizer
+
+
+def as_keras2_schedule(schedule: Any) -> Any:
+    return _adapter().adapt_schedule(schedule) if is_keras3(schedule) else schedule
+
+
+def as_keras2_loss(loss: Any) -> Any:
+    return _adapter().adapt_loss(loss) if is_keras3(loss) else loss
+
+
+def as_keras2_callback(callback: Any) -> Any:
+    return _adapter().adapt_callback(callback) if is_keras3(callback) else callback
+
+
+def _adapter() -> ModuleType:
+    from tfq_vqdqn.models import keras3_adapter
+
+    return keras3_adapter
+
+
+def _refuse_keras3_layers(model: keras.Model) -> None:
+    """Keras 2 does not list them among its layers, so they are looked for in the attributes."""
+    for holder in all_layers(model):
+        if users_model(holder) is not holder:
+            continue
+        for value in vars(holder).values():
+            for item in value if isinstance(value, list | tuple) else [value]:
+                if is_keras3(item) and hasattr(item, "trainable_weights"):
+                    raise ValueError(
+                        f"the layer {item.name!r} belongs to Keras 3 and its model to Keras 2: "
+                        "build the whole model with `import keras`, or the whole model with vq.keras"
+                    )
