@@ -1,3 +1,5 @@
+import inspect
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from scipy import stats
 
 import tfq_vqdqn as vq
 from tfq_vqdqn.quantum.devices import device_circuit, machines
+from tfq_vqdqn.quantum.devices.options import DeviceKeywords, DeviceOptions
 from tfq_vqdqn.quantum.devices.snapshots import snapshot
 from tfq_vqdqn.rl.evaluation.noise_report import shots_needed
 
@@ -224,3 +227,10 @@ def test_limits_and_costs_are_stated_at_compile(lake):
         make_agent(lake, model={"qubits": 9}, compiled={"device": vq.Device.uniform(0.01)})
     with pytest.warns(UserWarning, match=r'250 circuits.*engine="fused"'):
         make_agent(lake, "tfq", compiled={"device": vq.Device("valencia")})
+
+
+def test_help_and_editors_show_every_option_of_a_device():
+    shown = inspect.signature(vq.Device).parameters
+    assert set(shown) == {*DeviceOptions.model_fields, "budget", "journal"}
+    assert set(DeviceKeywords.__optional_keys__) == set(DeviceOptions.model_fields) - {"name", "shots"}
+    assert shown["simulator"].default == "aer"

@@ -2,24 +2,31 @@
 
 import json
 import os
+import shutil
 import signal
 import threading
+from contextlib import nullcontext
 from pathlib import Path
 from unittest import mock
 
+import cirq
 import gymnasium as gym
 import numpy as np
 import pytest
+import sympy
 from backends import Cloud, Vendor
 from conftest import Scripted, flat, make_agent
 from qiskit_aer import AerSimulator
 from qiskit_ibm_runtime import Batch, Session
+from qiskit_ibm_runtime.exceptions import RuntimeJobNotFound
 from qiskit_ibm_runtime.fake_provider import FakeValenciaV2
 
 import tfq_vqdqn as vq
 from tfq_vqdqn.quantum.devices import submission
+from tfq_vqdqn.quantum.devices.options import Estimate
 
 pytestmark = pytest.mark.filterwarnings("ignore:training on .* by parameter shift")
+QUBIT, X = cirq.LineQubit(0), sympy.Symbol("x")
 
 
 @pytest.fixture(autouse=True)
@@ -112,15 +119,140 @@ def test_a_budget_that_runs_out_midway_keeps_what_was_measured(solver):
     assert result.lengths == [10, 10] and len(vendor.jobs) == 10 and "unfinished" not in journal()[0]
 
 
-def test_a_job_that_is_rejected_or_fails_costs_nothing_and_gives_its_reason(agent):
+def cheap(device, circuit=None):
+    """One qubit, for tests that are about jobs rather than agents."""
+    return vq.QuantumFunction(circuit or cirq.Circuit(cirq.ry(X)(QUBIT)), ["Z0"], [X], device)
+
+
+def test_a_rejected_job_costs_nothing():
     cloud = Cloud()
-    device, cloud.state = vq.Device(cloud.backend), {"status": "FAILED", "reason": "the fridge is warm"}
-    with pytest.raises(ValueError, match=r"job-0 failed.*the fridge is warm"):
-        agent.predict([0], device)
     cloud.service._run.side_effect = PermissionError("no such plan")
     with pytest.raises(PermissionError, match="no such plan"):
-        agent.predict([0], device)
-    assert device.hardware.spent == 0 and cloud.service._run.call_count == 2
+        cheap(device := vq.Device(cloud.backend))([], [0])
+    assert device.hardware.spent == 0
+
+
+@pytest.mark.parametrize("status", ["FAILED", "CANCELLED"])
+def test_a_failed_job_gives_its_reason_and_counts_against_the_budget(status):
+    cloud = Cloud()
+    cloud.state = {"status": status, "reason": "Ran too long", "reason_code": 1305}
+    f = cheap(vq.Device(cloud.backend, 1000, budget=1000))
+    with pytest.raises(ValueError, match=r"job-0 failed.*(?i:ran too long)"):
+        f([], [0])
+    with pytest.raises(ValueError, match="past the budget"):
+        f([], [0])
+    assert len(cloud.programs) == 1
+
+
+@pytest.mark.parametrize(("kind", "jobs"), [(Session, 1), (Batch, 2)])
+def test_a_sessions_idle_time_counts_against_the_budget_and_a_batchs_does_not(kind, jobs):
+    cloud = Cloud()
+    cloud.client.session_details.return_value = {"elapsed_time": 0}
+    f = cheap(vq.Device(cloud.backend, 100))
+    with kind(cloud.backend):
+        f([], [0])
+        cloud.client.session_details.return_value = {"elapsed_time": 600}
+        with pytest.raises(ValueError, match="idle time") if kind is Session else nullcontext():
+            f([], [0])
+    assert len(cloud.programs) == jobs
+
+
+def test_ibms_published_limit_on_shots_splits_no_job():
+    cloud = Cloud()
+    cheap(vq.Device(cloud.backend, cloud.backend.configuration().max_shots + 1))([], [0])
+    assert len(cloud.programs) == 1
+
+
+def test_an_angle_that_is_not_finite_is_never_sent():
+    with pytest.raises(ValueError, match="not finite"):
+        cheap(vq.Device(vendor := Vendor()), cirq.Circuit(cirq.ry(sympy.log(X))(QUBIT)))([], [0])
+    assert not vendor.jobs
+
+
+def test_readout_error_is_measured_on_ibm_where_it_is_not_published():
+    cloud = Cloud()
+    properties = cloud.client.backend_properties.side_effect()
+    properties["qubits"][4] = [one for one in properties["qubits"][4] if not one["name"].startswith("prob_meas")]
+    cloud.client.backend_properties.side_effect = lambda *_, **__: json.loads(json.dumps(properties))
+    device = vq.Device(cloud.backend, 1024, mitigate=True)
+    assert cheap(device)([], [1]) == pytest.approx([np.cos(1)], abs=0.08)
+    assert device.hardware.spent == 9 * 1024
+
+
+@pytest.mark.parametrize("fate", ["forgotten", "failed"])
+def test_a_job_that_is_gone_is_sent_again_by_the_repeat(fate):
+    cloud = Cloud()
+    f = cheap(vq.Device(cloud.backend, 10))
+    with mock.patch.object(cloud.client, "job_results", side_effect=ConnectionError), pytest.raises(ConnectionError):
+        f([], [0])
+    failed = mock.Mock(**{"status.return_value": "ERROR"})
+    cloud.service.job.side_effect = RuntimeJobNotFound("job-0") if fate == "forgotten" else [failed]
+    assert f([], [0]) == [1] and len(cloud.programs) == 2
+
+
+def test_a_job_with_an_empty_result_is_sent_again_by_the_repeat():
+    cloud = Cloud()
+    f = cheap(vq.Device(cloud.backend, 10))
+    with mock.patch.object(cloud.client, "job_results", return_value=""), pytest.raises(ValueError, match="job-0"):
+        f([], [0])
+    assert f([], [0]) == [1] and len(cloud.programs) == 2
+
+
+def read_in_turn(device, count, breaks_off=False):
+    """One call of `count` jobs, as an evaluation makes them."""
+    f = cheap(device)
+    ending = pytest.raises(ConnectionError) if breaks_off else nullcontext()
+    with ending, device.one_call(lambda: Estimate(count, count, "about ")):
+        for step in range(count):
+            f([], [step])
+        if breaks_off:
+            raise ConnectionError
+
+
+@pytest.mark.parametrize("same_device", [False, True])
+def test_a_repeat_with_measured_mitigation_pays_for_nothing_twice(same_device):
+    device = vq.Device(vendor := Vendor(0.1), 500, mitigate=True)
+    read_in_turn(device, 3, breaks_off=True)
+    read_in_turn(device if same_device else vq.Device(vendor, 500, mitigate=True), 4)
+    assert vendor.sizes == [19, 1, 1, 1]
+
+
+def test_a_new_device_calibrates_beside_the_jobs_that_it_collects():
+    device = vq.Device(vendor := Vendor(0.3), 4096, mitigate=True)
+    f = cheap(device)
+    f([], [0])
+    with pytest.raises(ConnectionError), device.one_call(lambda: Estimate(1, 1)):
+        f([], [np.pi])
+        raise ConnectionError
+    assert cheap(vq.Device(vendor, 4096, mitigate=True, seed=0))([], [np.pi]) == pytest.approx([-1], abs=0.15)
+    assert vendor.sizes == [3, 1, 2]
+
+
+@pytest.mark.parametrize(("between", "jobs"), [("prediction", 5), ("shorter call", 6)])
+def test_another_call_before_the_repeat_wastes_no_job(between, jobs):
+    device = vq.Device(vendor := Vendor(), 10)
+    read_in_turn(device, 3, breaks_off=True)
+    if between == "prediction":
+        cheap(device)([], [0])
+    else:
+        read_in_turn(device, 2)
+    read_in_turn(device, 4)
+    assert len(vendor.jobs) == jobs and not list(Path("vqdqn-jobs").glob("*unfinished*"))
+
+
+def test_a_journal_from_when_ibms_jobs_were_split_is_collected():
+    """Its call sent 30,000 shots as four jobs, and broke off once the first had given 8,192 zeros."""
+    shutil.copytree(Path(__file__).parent / "stored/split-journal", "vqdqn-jobs")
+    cloud = Cloud()
+
+    def job_of_ones(shots):
+        bits = mock.Mock(shape=(), **{"get_counts.return_value": {"1": shots}})
+        return mock.Mock(**{"result.return_value": [mock.Mock(join_data=lambda: bits)]})
+
+    cloud.service.job.side_effect = map(job_of_ones, [8192, 8192, 5424])
+    assert cheap(vq.Device(cloud.backend, 30_000))([], [0]) == pytest.approx([2 * 8192 / 30_000 - 1])
+    assert cloud.service.job.call_args_list == [mock.call(f"job-{number}") for number in (1, 2, 3)]
+    assert not cloud.programs
 
 
 def test_jobs_are_split_at_the_backends_limits(agent, monkeypatch):

@@ -4,6 +4,7 @@ from typing import Any
 
 from qiskit.providers import BackendV2
 from qiskit_aer.noise import NoiseModel
+from qiskit_ibm_runtime.utils.default_session import get_cm_session
 
 
 def gate_error(model: NoiseModel, gate: str, qubits: tuple[int, ...]) -> Any:
@@ -28,6 +29,11 @@ def noisy_pairs(model: NoiseModel, gates: set[str]) -> list[tuple[int, int]]:
     if gates & model._default_quantum_errors.keys():
         return []
     return sorted({pair for name in gates for pair in model._local_quantum_errors[name]})
+
+
+def open_session() -> Any:
+    """The Session or Batch whose `with` block this thread is in, or None."""
+    return get_cm_session()
 
 
 def backend_of(session: Any) -> BackendV2:

@@ -1,10 +1,11 @@
 """Where a circuit runs with noise or shots."""
 
 import copy
+import inspect
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack, get_type_hints
 
 import numpy as np
 from qiskit.providers import BackendV2
@@ -12,6 +13,7 @@ from qiskit_aer.noise import NoiseModel
 from qiskit_ibm_runtime import Session
 
 from tfq_vqdqn.common.seeding import derive_seed, resolve_seed
+from tfq_vqdqn.common.settings import keywords_of
 from tfq_vqdqn.quantum.circuits.variational import VariationalCircuit
 from tfq_vqdqn.quantum.devices.aer_internals import backend_of
 from tfq_vqdqn.quantum.devices.hardware import Hardware
@@ -22,12 +24,30 @@ from tfq_vqdqn.quantum.devices.machines import (
     UniformMachine,
     snapshot_machine,
 )
-from tfq_vqdqn.quantum.devices.options import Budget, DeviceOptions, Estimate
+from tfq_vqdqn.quantum.devices.options import Budget, DeviceKeywords, DeviceOptions, Estimate
 from tfq_vqdqn.quantum.devices.runner import Runner
 from tfq_vqdqn.quantum.devices.snapshots import short_name
 
 DEFAULT_BUDGET = 100_000
 DEFAULT_JOURNAL = "vqdqn-jobs"
+
+
+def _shows_options[F: Callable[..., Any]](but: tuple[str, ...] = ()) -> Callable[[F], F]:
+    """Makes `help()` list the keywords of `DeviceOptions`, with their defaults, in place of `**options`."""
+
+    def decorate(function: F) -> F:
+        signature = inspect.signature(function)
+        *own, _ = signature.parameters.values()
+        hidden = {"name", *signature.parameters, *but}
+        keywords = [
+            keyword.replace(annotation=get_type_hints(DeviceKeywords)[keyword.name])
+            for keyword in keywords_of(DeviceOptions)
+            if keyword.name not in hidden
+        ]
+        function.__signature__ = signature.replace(parameters=[*own, *keywords])  # type: ignore[attr-defined]
+        return function
+
+    return decorate
 
 
 class Device:
@@ -39,10 +59,25 @@ class Device:
         vq.Device(noise_model)                          # an Aer NoiseModel
         vq.Device(backend, budget=50_000)               # any Qiskit backend, Session or Batch
 
-    `budget` is the most shots that may ever be sent to a backend, and `journal` the folder in which its jobs and
-    their counts are kept. The other options are those of `DeviceOptions`.
+    Args:
+        name: A calibration snapshot (see `vqdqn devices`), "uniform" or "ideal"; an Aer NoiseModel; or a Qiskit
+            backend, Session or Batch.
+        shots: Measurements for each circuit. None gives exact noisy values.
+        budget: The most shots that may ever be sent to a backend, failed jobs included. The time for which an IBM
+            Session stands idle counts as the shots that would have fitted into it.
+        journal: The folder in which a backend's jobs and their counts are kept.
+        seed: Seeds the shots.
+        scale: Multiplies the noise: 2 applies each gate's and readout's error twice, 0.5 half of the time.
+        mitigate: Whether to undo readout error by inverting its calibration.
+        depolarizing: For "uniform": the probability that each gate's qubits are fully mixed.
+        readout: For "uniform": the probability that each measured bit is flipped.
+        simulator: What evaluates the noisy circuit: "aer", or the far faster "fused" kernels, for up to 8 qubits.
+
+    Raises:
+        ValueError: If the name or an option is unknown, or an option does not apply to this kind of device.
     """
 
+    @_shows_options()
     def __init__(
         self,
         name: str | NoiseModel | BackendV2 | Session,
@@ -50,7 +85,7 @@ class Device:
         *,
         budget: int = DEFAULT_BUDGET,
         journal: str | Path = DEFAULT_JOURNAL,
-        **options: Any,
+        **options: Unpack[DeviceKeywords],
     ) -> None:
         self.hardware: Hardware | None = None
         self._from_name = isinstance(name, str)
@@ -73,6 +108,7 @@ class Device:
             raise ValueError(f"a device is a name, an Aer NoiseModel or a Qiskit backend, got {name!r:.80}")
 
     @classmethod
+    @_shows_options()
     def uniform(
         cls, depolarizing: float = 0.0, readout: float = 0.0, shots: int | None = 1024, **options: Any
     ) -> "Device":
@@ -80,6 +116,7 @@ class Device:
         return cls("uniform", shots, depolarizing=depolarizing, readout=readout, **options)
 
     @classmethod
+    @_shows_options(but=("depolarizing", "readout"))
     def ideal(cls, shots: int | None = 1024, **options: Any) -> "Device":
         """Shot noise alone."""
         return cls("ideal", shots, **options)
@@ -131,7 +168,7 @@ class Device:
         return self.options.model_dump() if self._from_name else None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_runners": {}}
+        return {**vars(self), "_runners": {}}  # they hold locks, and are made again on demand
 
     def __repr__(self) -> str:
         return f"Device({self.name!r}, shots={self.shots})"

@@ -31,8 +31,8 @@ class DeviceCircuit:
         errors: The superoperator that follows each (gate name, qubits); those of "measure" go before it.
         bits: The classical bits that the readouts need, with the cut-down qubit of each in `measured` and the
             device's own in `physical_qubits`.
-        confusions: For each of those bits, the chance [seen, true].
-        values: What each outcome is worth, [output, outcome].
+        confusions: For each of those bits, the probabilities [seen, true].
+        values: Each output's value for each outcome, [output, outcome].
     """
 
     def __init__(
@@ -109,10 +109,10 @@ class DeviceCircuit:
         if not result.success:
             raise ValueError(f"Aer could not run the circuit: {result.status}")
         runs = [result.data(row if circuit.num_parameters else 0)["probabilities"] for row in range(len(angles))]
-        chances = np.clip(runs, 0, None)
+        probabilities = np.clip(runs, 0, None)
         for position, confusion in enumerate(self.confusions):
-            chances = (confusion @ chances.reshape(-1, 2, 2**position)).reshape(len(angles), -1)
-        return chances / chances.sum(1, keepdims=True)
+            probabilities = (confusion @ probabilities.reshape(-1, 2, 2**position)).reshape(len(angles), -1)
+        return probabilities / probabilities.sum(1, keepdims=True)
 
     def sampled_frequencies(self, angles: np.ndarray, shots: int, generator: np.random.Generator) -> np.ndarray:
         """Shot by shot in Aer. Each row has its own job, since Aer's neighbouring seeds share shots."""

@@ -1,6 +1,6 @@
 """A device as data. Loads without Qiskit."""
 
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple, Self, TypedDict
 
 from pydantic import Field, model_validator
 
@@ -11,18 +11,7 @@ MAX_SHOTS = 10**9
 
 
 class DeviceOptions(Settings):
-    """The options of `Device`.
-
-    Attributes:
-        name: A calibration snapshot (see `vqdqn devices`), "uniform" or "ideal".
-        shots: Measurements for each circuit. None gives exact noisy values; a config file writes 0 for that.
-        seed: Seeds the shots.
-        scale: Multiplies the noise: 2 applies each gate's and readout's error twice, 0.5 half of the time.
-        mitigate: Whether to undo readout error by inverting its calibration.
-        depolarizing: For "uniform": the chance that each gate's qubits are fully mixed.
-        readout: For "uniform": the chance that each measured bit is flipped.
-        simulator: What evaluates the noisy circuit: "aer", or the far faster "fused" kernels, for up to 8 qubits.
-    """
+    """The options of `Device`, which describes them. A config file writes 0 shots for None."""
 
     name: str
     shots: Annotated[Whole, Field(le=MAX_SHOTS)] | None = 1024
@@ -48,10 +37,24 @@ class DeviceOptions(Settings):
     @property
     def label(self) -> str:
         """The name, with whatever tells it from the same device's other forms."""
-        rates = [f"{key} {getattr(self, key):g}" for key in ("depolarizing", "readout") if getattr(self, key)]
-        return ", ".join(
-            [self.name, *rates, *[f"noise × {self.scale:g}"] * (self.scale != 1), *["mitigated"] * self.mitigate]
-        )
+        words = [self.name]
+        words += [f"{key} {getattr(self, key):g}" for key in ("depolarizing", "readout") if getattr(self, key)]
+        if self.scale != 1:
+            words.append(f"noise × {self.scale:g}")
+        if self.mitigate:
+            words.append("mitigated")
+        return ", ".join(words)
+
+
+class DeviceKeywords(TypedDict, total=False):
+    """For editors, which cannot read keywords from a class of options. `DeviceOptions` has the defaults and checks."""
+
+    seed: int | None
+    scale: float
+    mitigate: bool
+    depolarizing: float
+    readout: float
+    simulator: Literal["aer", "fused"]
 
 
 class Budget(Settings):
@@ -59,7 +62,7 @@ class Budget(Settings):
 
 
 class Estimate(NamedTuple):
-    """What a call will send to a backend. `bound` qualifies it, as "about " or "at least "."""
+    """What a call will send to a backend. `bound` is a word such as "about ", and `tip` says how to spend less."""
 
     jobs: int
     circuits: int

@@ -62,7 +62,9 @@ class _StepAngles:
         self._table = table = circuit.angles.select(circuit.symbolic_steps)
         self._formulas = EvaluatedFormulas(circuit.angle_formulas, self.weights, self.features)
         self._extended = np.hstack([self.features, self._formulas.results])
-        self.values = table.factor * self.weights[table.weight] * self._extended[:, table.feature]
+        # Rounded as the Keras layer rounds them, since a journal knows a job by its exact angles.
+        products = np.multiply(self.weights[table.weight], self._extended[:, table.feature], dtype=np.float32)
+        self.values = products * table.factor.astype(np.float32)
 
     def vjp(self, cotangent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         table, scaled = self._table, cotangent * self._table.factor

@@ -8,7 +8,7 @@ import numpy as np
 from tfq_vqdqn.common.forks import reentrant_lock, uses_threads_of
 from tfq_vqdqn.quantum.circuits.variational import AngleTable, VariationalCircuit
 from tfq_vqdqn.quantum.devices.device_circuit import DeviceCircuit
-from tfq_vqdqn.quantum.devices.hardware import Hardware
+from tfq_vqdqn.quantum.devices.hardware import Calibration, Hardware
 from tfq_vqdqn.quantum.devices.lowering import noisy_circuit
 from tfq_vqdqn.quantum.devices.machines import HardwareMachine, Machine
 from tfq_vqdqn.quantum.devices.options import DeviceOptions
@@ -35,7 +35,7 @@ def _noisy_circuit(placed: DeviceCircuit, circuit: VariationalCircuit) -> NoisyC
 
 @lru_cache(maxsize=8)
 def _outcome_simulation(placed: DeviceCircuit, angles: int) -> Simulation:
-    """From a row of angles to the chance of each outcome, on the kernels."""
+    """From a row of angles to the probability of each outcome, on the kernels."""
     table = AngleTable(np.zeros(angles), np.ones(angles), np.zeros(angles, int), np.arange(1, angles + 1))
     noisy = noisy_circuit(placed, table)
     stage = Circuit(None, np.zeros(1, int), [noisy._replace(values=np.eye(len(noisy.confusion)))])
@@ -66,9 +66,8 @@ class Runner:
         self.outputs = len(circuit.measured)
         self.placement = place(circuit, machine, options.name)[1]
         self.circuits = _device_circuits(circuit, machine, options.name, options.scale, options.mitigate)
-        self._needs_calibration = (
-            options.mitigate and isinstance(machine, HardwareMachine) and not machine.knows_readout
-        )
+        must_measure = options.mitigate and isinstance(machine, HardwareMachine) and not machine.knows_readout
+        self._calibration: Calibration = "due" if must_measure else "unneeded"
         self.latest: list[np.ndarray] = []
         self._known: dict[tuple[int, bytes], np.ndarray] = {}
         self._lock = reentrant_lock()
@@ -102,9 +101,9 @@ class Runner:
         generator = np.random.default_rng(self._options.seed)
         frequencies = measured or self._frequencies(angles, None if exact else shots, generator)
         means, covariance = np.zeros((len(angles), self.outputs)), np.zeros((len(angles), self.outputs, self.outputs))
-        for chances, placed in zip(frequencies, self.circuits, strict=True):
-            mean = chances @ placed.values.T
-            covariance += (chances[:, None] * placed.values) @ placed.values.T - mean[:, None] * mean[..., None]
+        for weights, placed in zip(frequencies, self.circuits, strict=True):
+            mean = weights @ placed.values.T
+            covariance += (weights[:, None] * placed.values) @ placed.values.T - mean[:, None] * mean[..., None]
             means += mean
         return means, covariance
 
@@ -118,22 +117,27 @@ class Runner:
     def _frequencies(self, angles: np.ndarray, shots: int | None, generator: np.random.Generator) -> list[np.ndarray]:
         if not len(angles):
             return [np.zeros((0, placed.values.shape[1])) for placed in self.circuits]
+        if not np.isfinite(angles).all():
+            raise ValueError(
+                "a gate's angle is not finite, so nothing was run: check the inputs, the weights and the formulas"
+            )
         uses_threads_of("Qiskit")
         with self._lock:
             if self._hardware:
                 assert shots
                 self.latest = self._hardware.frequencies(
-                    self._circuit.json, self.circuits, angles, self._options, generator, self._needs_calibration
+                    self._circuit.json, self.circuits, angles, self._options, generator, self._calibration
                 )
-                self._needs_calibration = False
+                if self._calibration == "due":
+                    self._calibration = "done"
                 return self.latest
             frequencies = []
             for number, placed in enumerate(self.circuits):
                 if shots and not placed.has_exact_form(shots):
                     frequencies.append(placed.sampled_frequencies(angles, shots, generator))
                 else:
-                    chances = self._probabilities(number, angles)
-                    frequencies.append(generator.multinomial(shots, chances) / shots if shots else chances)
+                    probabilities = self._probabilities(number, angles)
+                    frequencies.append(generator.multinomial(shots, probabilities) / shots if shots else probabilities)
             return frequencies
 
     def _probabilities(self, number: int, angles: np.ndarray) -> np.ndarray:
@@ -141,13 +145,13 @@ class Runner:
         if self._options.simulator == "fused":
             simulation = _outcome_simulation(placed, angles.shape[1])
             with simulation.lock:
-                chances = np.clip(
-                    simulation.outputs(angles if angles.size else np.zeros((len(angles), 1))), 0, None, dtype=float
-                )
-            return chances / chances.sum(1, keepdims=True)
+                outputs = simulation.outputs(angles if angles.size else np.zeros((len(angles), 1)))
+            probabilities = np.clip(outputs, 0, None, dtype=float)
+            return probabilities / probabilities.sum(1, keepdims=True)
         if len(self._known) * (angles.shape[1] + placed.values.shape[1]) > _MAX_REMEMBERED_NUMBERS:
             self._known.clear()
         keys = [(number, row.tobytes()) for row in angles]
-        if new := {key: row for key, row in zip(keys, angles, strict=True) if key not in self._known}:
+        new = {key: row for key, row in zip(keys, angles, strict=True) if key not in self._known}
+        if new:
             self._known.update(zip(new, placed.probabilities(np.array(list(new.values()))), strict=True))
         return np.array([self._known[key] for key in keys])
