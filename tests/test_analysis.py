@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sympy
-from conftest import make_agent, vqdqn
+from conftest import make_agent, python, vqdqn
 from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
@@ -113,3 +113,47 @@ def test_a_sweep_from_the_command_line_equals_python(tmp_path):
     table = vq.analyze_sweep(build, [2, 3], [1, 2], samples=50).table
     assert [row["entanglement"] for row in rows] == pytest.approx(list(table["entanglement"]))
     assert {path.name for path in (tmp_path / "analysis").iterdir()} == {"sweep.csv", "sweep.png", "sweep.pdf"}
+
+
+def entangling(name, sign=1):
+    circuit = cirq.Circuit(cirq.ry(x + sign * a)(Q[0]), cirq.CNOT(Q[0], Q[1]))
+    return vq.CircuitLayer(circuit, ["Z0"], [x], name=name)
+
+
+def test_a_function_is_analysed_like_its_layer():
+    layer = entangling("only")
+    f = vq.QuantumFunction(layer.variational)
+    assert vq.analyze(f, 50) == vq.analyze(layer, 50)
+    found = vq.analyze(f, 10, observations=[[0.4]], weights=[0.3])
+    assert found.entanglement == pytest.approx(np.sin(0.7) ** 2, abs=1e-5)
+
+
+def test_each_of_several_circuits_is_analysed_on_its_own_inputs():
+    first, second = entangling("first"), entangling("second", -1)
+    model = vq.keras.Sequential([vq.keras.Input(1), first, vq.keras.Sequential([second])])
+    model.set_weights([np.array([0.3]), np.array([0.2])])
+    expected = {"first": np.sin(0.7) ** 2, "second": np.sin(np.cos(0.7) - 0.2) ** 2}
+    found = vq.analyze(model, 10, observations=[[0.4]])
+    assert {name: one.entanglement for name, one in found.circuits.items()} == pytest.approx(expected, abs=1e-5)
+    assert found.entanglement == pytest.approx(np.mean(list(expected.values())), abs=1e-5)
+    assert "second" in str(found)
+
+
+def test_a_layer_that_is_called_twice_is_analysed_on_the_inputs_of_both_calls():
+    layer = entangling("twice")
+    model = vq.keras.Sequential([vq.keras.Input(1), layer, layer])
+    model.set_weights([np.array([0.3])])
+    found = vq.analyze(model, 4000, observations=[[0.4]])
+    expected = (np.sin(0.7) ** 2 + np.sin(np.cos(0.7) + 0.3) ** 2) / 2
+    assert found.entanglement == pytest.approx(expected, abs=4 * found.entanglement_error)
+
+
+def test_a_function_and_its_analysis_load_no_tensorflow():
+    code = """
+import sys, tfq_vqdqn as vq
+text = 'OPENQASM 3; include "stdgates.inc"; input float w; qubit q; rx(w) q;'
+f = vq.QuantumFunction(text, ["Z0"], device=vq.Device.ideal())
+f.vjp([0.3], None, f([0.3]))
+print(vq.analyze(f, 10).angles, "tensorflow" in sys.modules)
+"""
+    assert python(code).stdout == "1 False\n"

@@ -1,15 +1,21 @@
+import json
 import runpy
 from pathlib import Path
+from unittest import mock
 
+import cirq
 import gymnasium as gym
 import numpy as np
 import pytest
-from conftest import make_agent
+import sympy
+from conftest import Scripted, make_agent
 from qiskit import qasm2
 
 import tfq_vqdqn as vq
+from tfq_vqdqn.models.backend import tf
 
 recover = runpy.run_path(str(Path(__file__).parents[1] / "examples/q_values_from_qasm.py"))["recover"]
+layers = vq.keras.layers
 
 
 @pytest.mark.parametrize(("version", "device"), [(2, None), (3, None), (2, "valencia"), (2, "sherbrooke"), (3, "fez")])
@@ -56,3 +62,98 @@ def test_what_cannot_be_exported_is_named(lake, tmp_path):
         vq.export(vq.DQN(vq.MLP.for_env(lake)), tmp_path)
     with pytest.raises(ValueError, match="name some"):
         vq.export(make_agent(gym.make("CartPole-v1")), tmp_path)
+
+
+def small_circuit(seed):
+    (a, b), (x, y, w) = cirq.LineQubit.range(2), sympy.symbols("x y w")
+    circuit = cirq.Circuit(cirq.rx(x)(a), cirq.ry(y + w)(b), cirq.CNOT(a, b))
+    return vq.CircuitLayer(circuit, ["Z0", "Z1"], [x, y], seed=seed)
+
+
+OBSERVATIONS = [[0.3, -0.6], [-0.9, 0.1]]
+
+
+def exported(model, folder, device=None):
+    agent = vq.DQN(model)
+    agent.bind(Scripted(gym.spaces.Box(-1, 1, (2,))))
+    return agent, json.loads(vq.export(agent, folder, 3, OBSERVATIONS, device).read_text())
+
+
+def in_a_row(x):
+    return layers.Dense(2)(small_circuit(1)(layers.Dense(2, "tanh")(small_circuit(0)(x))))
+
+
+def side_by_side(x):
+    joined = layers.Concatenate()([small_circuit(0)(x), small_circuit(1)(2 * x), x])
+    return layers.Dense(2)(layers.LayerNormalization()(joined))
+
+
+def one_layer_called_twice(x):
+    circuit = small_circuit(0)
+    return circuit(circuit(x)) * x
+
+
+def one_circuit_with_a_skip(x):
+    return small_circuit(0)(x) + x
+
+
+def two_layers_of_one_circuit(x):
+    first = small_circuit(0)
+    return first(x) - vq.CircuitLayer(first.variational, seed=1)(x)
+
+
+def every_activation(x):
+    values = small_circuit(0)(x)
+    names = ["relu", "sigmoid", "elu", "selu", "gelu", "swish", "softplus", "softsign", "exponential", tf.atan]
+    branches = [layers.Activation(name)(values) for name in names]
+    return layers.Add()([*branches, layers.LeakyReLU(0.1)(values), values + 1])
+
+
+@pytest.mark.parametrize(
+    ("build", "calls"),
+    [
+        (in_a_row, 2),
+        (side_by_side, 2),
+        (one_layer_called_twice, 2),
+        (two_layers_of_one_circuit, 2),
+        (one_circuit_with_a_skip, 1),
+        (every_activation, 1),
+    ],
+)
+def test_a_graph_of_circuits_and_layers_gives_the_models_outputs(build, calls, tmp_path):
+    inputs = vq.keras.Input(2)
+    model = vq.keras.Model(inputs, build(inputs))
+    _, readout = exported(model, tmp_path)
+    assert len(readout["parts"]) == calls
+    np.testing.assert_allclose([row["q"] for row in recover(tmp_path)], model(np.float32(OBSERVATIONS)), atol=1e-4)
+
+
+def test_several_circuits_are_transpiled_for_a_device(tmp_path):
+    inputs = vq.keras.Input(2)
+    agent, readout = exported(vq.keras.Model(inputs, in_a_row(inputs)), tmp_path, vq.Device("valencia"))
+    assert [part["device"]["name"] for part in readout["parts"]] == ["valencia"] * 2
+    np.testing.assert_allclose([row["q"] for row in recover(tmp_path)], agent.predict(OBSERVATIONS), atol=1e-4)
+
+
+def test_a_graph_gives_q_values_in_the_units_of_the_rewards(tmp_path):
+    inputs = vq.keras.Input(2)
+    model = vq.keras.Model(inputs, in_a_row(inputs))
+    with mock.patch.object(vq.DQN, "reward_unit", 5.0):
+        exported(model, tmp_path)
+    np.testing.assert_allclose([row["q"] for row in recover(tmp_path)], 5 * model(np.float32(OBSERVATIONS)), atol=1e-4)
+
+
+def test_a_circuit_over_a_sequence_is_written_for_each_step_with_a_warning(tmp_path):
+    circuit = small_circuit(0)
+    steps = [layers.RepeatVector(2), layers.Permute((2, 1)), circuit]
+    with pytest.warns(UserWarning, match="only its circuits"):
+        _, readout = exported(vq.keras.Sequential([vq.keras.Input(2), *steps, layers.GlobalMaxPool1D()]), tmp_path)
+    expected = [circuit(np.float32([[x, x], [y, y]])) for x, y in OBSERVATIONS]
+    assert readout["graph"] is None
+    np.testing.assert_allclose([row["circuit_values"] for row in recover(tmp_path)], expected, atol=1e-5)
+
+
+def test_an_export_replaces_one_of_several_circuits(lake, tmp_path):
+    exported(vq.keras.Sequential([vq.keras.Input(2), small_circuit(0), small_circuit(1)]), tmp_path)
+    vq.export(make_agent(lake), tmp_path, observations=[3])
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["observation-0.qasm", "readout.json"]

@@ -23,8 +23,8 @@ from .experiments.runs.sweep import analyze_sweep as analyze_sweep
 from .experiments.studies.study import study as study
 from .experiments.tuning.tune import tune as tune
 from .models.actor_critic import new_critic as new_critic
-from .models.analysis import AnalysisLogger as AnalysisLogger
 from .models.analysis import analyze as analyze
+from .models.analysis_logger import AnalysisLogger as AnalysisLogger
 from .models.backend import tf as tf
 from .models.circuit_layer import CircuitLayer as CircuitLayer
 from .models.hybrid import Hybrid as Hybrid

@@ -1,96 +1,84 @@
-"""The analysis of a Keras model's circuit, once or during training."""
+"""The analysis of a function's or a model's circuits. TensorFlow is loaded only for a Keras model."""
 
-import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tfq_vqdqn.common.settings import Count, Settings
-from tfq_vqdqn.models.backend import keras, tf
-from tfq_vqdqn.models.circuit_layer import CircuitLayer, Executor, circuit_layers
-from tfq_vqdqn.models.either_keras import as_keras2_model
-from tfq_vqdqn.models.model_inputs import call_on_features
-from tfq_vqdqn.quantum.descriptors import QUANTITIES, Analysis, Sampling, describe
-from tfq_vqdqn.rl.spaces.encoding import Encoding
+from tfq_vqdqn.quantum.descriptors import Analysis, CombinedAnalysis, Sampling, describe
+from tfq_vqdqn.quantum.function import QuantumFunction
 
-_MOST_LISTED = 4096
+if TYPE_CHECKING:
+    from tfq_vqdqn.models.circuit_layer import CircuitLayer
 
 
-def analyze(model: Any, samples: int = 5000, seed: int = 0, observations: Any = None, bins: int = 75) -> Analysis:
-    """The gradient variance, entanglement and expressibility of the circuit in a layer, model or agent.
+def analyze(
+    model: Any, samples: int = 5000, seed: int = 0, observations: Any = None, bins: int = 75, *, weights: Any = None
+) -> Analysis:
+    """The gradient variance, entanglement and expressibility of a circuit, without noise.
 
         found = vq.analyze(vq.QNetwork.for_env(env, layers=5))
         print(found.entanglement, found.entanglement_error, found.idle_angles)
 
     Args:
+        model: A `QuantumFunction`, a `CircuitLayer`, or a model or agent with circuits.
         samples: Draws of all angles, uniform from 0 to 2π. Expressibility takes as many pairs. Inputs are 0, or 1
             where they stand in a readout or in a formula with an angle.
-        observations: Draw from these instead, and keep the model's own angles. A layer takes its features.
+        seed: Seeds the draws.
+        observations: Draw from these instead, and keep the model's own angles. A layer or function takes its inputs.
         bins: Of the fidelities' histogram. 75 is from Sim et al.
+        weights: For a `QuantumFunction` with `observations`, since it has no weights of its own.
+
+    Returns:
+        An `Analysis`. With several circuits it holds their means, and `circuits` has that of each layer by its name.
+
+    Raises:
+        ValueError: If there is no circuit with a trainable angle.
     """
-    asked, network = Sampling(samples=samples, seed=seed, bins=bins), _network_of(model)
-    layer, inputs = _only_circuit(network), None
+    asked = Sampling(samples=samples, seed=seed, bins=bins)
+    if observations is not None and not len(observations):
+        raise ValueError("observations is empty")
+    if isinstance(model, QuantumFunction):
+        return _analyze_function(model, weights, observations, asked)
+    if weights is not None:
+        raise ValueError("weights is for a QuantumFunction: a layer, model or agent has its own")
+    return _analyze_model(model, observations, asked)
+
+
+def _analyze_model(model: Any, observations: Any, asked: Sampling) -> Analysis:
+    from tfq_vqdqn.models.circuit_calls import circuit_calls
+
+    (network, layers), calls = network_and_circuits(model), None
     if observations is not None:
         encoding = getattr(model, "encoding", None)
-        inputs = _circuit_inputs(network, encoding(observations) if encoding else np.asarray(observations, np.float32))
-    return describe(layer.variational, layer.flat_weights().numpy(), inputs, asked)
+        calls = circuit_calls(network, encoding(observations) if encoding else np.asarray(observations, np.float32))
+        layers = [layer for layer in layers if any(call.layer is layer for call in calls)] or layers
+    found: dict[str, Analysis] = {}
+    for layer in [layer for layer in layers if layer.variational.symbols] or layers:
+        inputs = np.concatenate([call.inputs for call in calls if call.layer is layer]) if calls else None
+        name = f"{layer.name} ({len(found)})" if layer.name in found else layer.name
+        found[name] = describe(layer.variational, layer.flat_weights().numpy(), inputs, asked)
+    return CombinedAnalysis.of(found) if len(found) > 1 else found[name]
 
 
-def _network_of(model: Any) -> Any:
-    return as_keras2_model(getattr(model, "network", model))
+def _analyze_function(function: QuantumFunction, weights: Any, observations: Any, asked: Sampling) -> Analysis:
+    if (weights is None) != (observations is None):
+        raise ValueError("a QuantumFunction takes observations and weights together, or neither")
+    if observations is None:
+        return describe(function.circuit, np.ones(1 + len(function.weight_names)), None, asked)
+    weights, rows, _ = function.checked(weights, observations)
+    return describe(function.circuit, np.concatenate([np.ones(1), weights]), rows, asked)
 
 
-def _only_circuit(network: Any) -> CircuitLayer:
+def network_and_circuits(model: Any) -> tuple[Any, list["CircuitLayer"]]:
+    """The Keras 2 form of a layer, a model or an agent's model, and its circuit layers, of which it must have one."""
+    from tfq_vqdqn.models.backend import keras
+    from tfq_vqdqn.models.circuit_layer import circuit_layers
+    from tfq_vqdqn.models.either_keras import as_keras2_model
+
+    network = as_keras2_model(getattr(model, "network", model))
     layers = circuit_layers(network) if isinstance(network, keras.layers.Layer) else []
-    if len(layers) != 1:
-        raise ValueError(f"analysis takes a vq.CircuitLayer, or a model or agent with one; this has {len(layers)}")
-    return layers[0]
-
-
-def _circuit_inputs(network: Any, features: np.ndarray) -> np.ndarray:
-    """What the layers before the circuit make of the features."""
-    if not len(features):
-        raise ValueError("observations is empty")
-    seen: list[tf.Tensor] = []
-    with Executor("fused", watcher=seen.append).in_use():
-        call_on_features(network, tf.constant(features))
-    return np.concatenate(seen)
-
-
-class _Schedule(Settings):
-    every: Count
-
-
-class AnalysisLogger(keras.callbacks.Callback):
-    """Adds "gradient_variance", "entanglement" and "expressibility" to the logs, after every `every` episodes.
-
-    They are those of `analyze` on the weights of the moment, over `observations`: by default all of a small discrete
-    space, and otherwise random ones within the range that the model's scale covers.
-    """
-
-    def __init__(self, every: int = 10, samples: int = 256, observations: Any = None) -> None:
-        super().__init__()
-        self._every, self._observations = _Schedule(every=every).every, observations
-        self._samples = Sampling(samples=samples, seed=0).samples
-
-    def on_train_begin(self, logs: Any = None) -> None:
-        _only_circuit(_network_of(self.model))
-
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        agent, found = self.model, None
-        if (epoch + 1) % self._every == 0:
-            given = _typical(agent.encoding, self._samples) if self._observations is None else self._observations
-            found = analyze(agent, self._samples, observations=given)
-        for name in QUANTITIES:
-            logs[name] = getattr(found, name, math.nan)
-            column = agent.log.setdefault(name, [])
-            column += [*[math.nan] * (epoch - len(column)), logs[name]]
-
-
-def _typical(encoding: Encoding, count: int) -> np.ndarray:
-    layout, generator = encoding.layout, np.random.default_rng(0)
-    if 0 < layout.state_count <= _MOST_LISTED:
-        return encoding.all_rows()
-    (centre, spread), (low, high) = encoding.scale, layout.bounds
-    rows = centre + spread * generator.uniform(-1, 1, (count, layout.width))
-    return np.where(layout.discrete, np.clip(rows.round(), low, high), rows)
+    if not layers:
+        raise ValueError(
+            "analysis takes a vq.QuantumFunction, a vq.CircuitLayer, or a model or agent with one; this has 0"
+        )
+    return network, layers

@@ -36,14 +36,14 @@ class Executor(NamedTuple):
         device: The device whose noise is applied, or the backend that runs the circuits.
         input_gradients: Whether parameter shift must also differentiate the features.
         stand_in: Replaces the engine and device: a function from a layer's `step_angles` to its values.
-        watcher: Is called with the features that each layer is given.
+        watcher: Is called with each layer and the features that it is given.
     """
 
     engine: Engine | None = None
     device: "Device | None" = None
     input_gradients: bool = True
     stand_in: Callable[[tf.Tensor], tf.Tensor] | None = None
-    watcher: Callable[[tf.Tensor], None] | None = None
+    watcher: Callable[["CircuitLayer", tf.Tensor], None] | None = None
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -158,7 +158,7 @@ class CircuitLayer(RefusesKeras3, Summarised, keras.layers.Layer):
         executor, circuit = _executor.get(), self.variational
         engine, device = executor.engine or self.engine or default_engine(), executor.device or self.device
         if executor.watcher:
-            executor.watcher(features)
+            executor.watcher(self, features)
         if executor.stand_in:
             values = executor.stand_in(self.step_angles(features))
         elif engine == "fused":

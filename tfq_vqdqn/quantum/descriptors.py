@@ -12,14 +12,14 @@ from scipy.special import xlogy
 from tfq_vqdqn.common.display import Rows, Summarised
 from tfq_vqdqn.common.settings import Count, Settings, Whole
 from tfq_vqdqn.quantum.circuits.variational import VariationalCircuit
+from tfq_vqdqn.quantum.function import QuantumFunction
 from tfq_vqdqn.quantum.simulator.simulation import Simulation
 from tfq_vqdqn.quantum.simulator.stages import Circuit
-from tfq_vqdqn.quantum.simulator.statevector import StateVector
 
 QUANTITIES = ("gradient_variance", "entanglement", "expressibility")
 _CHUNK, _RESAMPLES, _IDLE_SAMPLES = 1024, 200, 64
-# As a share of the largest slope: above float32's rounding, and far below any barren plateau that the kernels hold.
-_IDLE_SLOPE = 2e-5
+# As a share of the largest gradient: above float32's rounding, and far below any barren plateau that the kernels hold.
+_IDLE_GRADIENT = 2e-5
 
 
 class Sampling(Settings):
@@ -60,11 +60,41 @@ class Analysis(Summarised):
         return title, [("quantity", "value ± standard error"), *rows, idle]
 
 
+@dataclass(frozen=True, repr=False)
+class CombinedAnalysis(Analysis):
+    """Of a model with several circuits. The quantities are means over them, and `qubits` is that of the widest.
+
+    Attributes:
+        circuits: The analysis of each, by its layer's name.
+    """
+
+    circuits: dict[str, Analysis]
+
+    @classmethod
+    def of(cls, circuits: dict[str, Analysis]) -> "CombinedAnalysis":
+        """The circuits' samples share a seed, so their errors are averaged, which holds however they correlate."""
+        parts = list(circuits.values())
+        names = [*QUANTITIES, *(f"{name}_error" for name in QUANTITIES)]
+        return cls(
+            qubits=max(part.qubits for part in parts),
+            angles=sum(part.angles for part in parts),
+            samples=parts[0].samples,
+            idle_angles=[f"{layer}/{angle}" for layer, part in circuits.items() for angle in part.idle_angles],
+            circuits=circuits,
+            **{name: float(np.mean([getattr(part, name) for part in parts])) for name in names},
+        )
+
+    def described(self) -> tuple[str, Rows]:
+        tables = [list(analysis.described()[1])[1:] for analysis in self.circuits.values()]
+        rows = [(cells[0][0], *(cell[1] for cell in cells)) for cells in zip(*tables, strict=True)]
+        title = f"{self.angles} angles in {len(self.circuits)} circuits, over {self.samples:,} samples"
+        return title, [("value ± standard error", *self.circuits), *rows]
+
+
 class Probe:
     """A circuit whose every symbol is a column of the samples, so that each sample has weights of its own."""
 
     def __init__(self, circuit: VariationalCircuit) -> None:
-        StateVector.check_fits(len(circuit.qubits))
         in_gates = cirq.parameter_names(circuit.circuit)
         self.circuit, self.names = circuit, [*circuit.symbols, *circuit.inputs, *circuit.bits]
         self.angles = [column for column, name in enumerate(circuit.symbols) if name in in_gates]
@@ -76,32 +106,38 @@ class Probe:
         # At 0, these would switch off the angles that they multiply, or a readout.
         factors = circuit.inputs.keys() & (beside_angles | in_readouts)
         self.factors = [column for column, name in enumerate(self.names) if name in factors]
-        self._readouts = self._simulation(circuit.observables, self.names)
+        self._readouts = self._function(circuit.observables, self.names)
         self._in_gates = [column for column, name in enumerate(self.names) if name in in_gates]
         bloch = [pauli(qubit) for qubit in circuit.qubits for pauli in (cirq.X, cirq.Y, cirq.Z)]
-        self._bloch = self._simulation(bloch, [self.names[column] for column in self._in_gates])
+        self._bloch = self._function(bloch, [self.names[column] for column in self._in_gates])
+        # Fidelities need whole states, which a QuantumFunction does not give.
+        stage = Circuit(self._bloch.circuit, np.zeros(1, int))
+        self._states = Simulation([stage], len(self._in_gates), np.ones(1, np.float32))
 
     def columns(self, weights: np.ndarray, features: np.ndarray) -> np.ndarray:
         """From weights as `AngleTable` numbers them, and rows of features."""
         weight, feature = np.array([self.circuit.sources[name] for name in self.names]).T
         return (weights[weight] * np.pad(features, [(0, 0), (1, 0)], constant_values=1)[:, feature]).astype(np.float32)
 
-    def slopes(self, columns: np.ndarray, readout: int) -> np.ndarray:
-        chosen = np.zeros((len(columns), len(self.circuit.observables)), np.float32)
-        chosen[:, readout] = 1
-        return self._readouts.gradients(columns, chosen)[1][:, self.angles].astype(float)
+    def gradients(self, columns: np.ndarray, readout: int) -> np.ndarray:
+        """[sample, angle], for one readout."""
+        cotangent = np.zeros((len(columns), self._readouts.output_count), np.float32)
+        cotangent[:, readout] = 1
+        return self._readouts.vjp((), columns, cotangent)[1][:, self.angles].astype(float)
 
     def entanglement(self, columns: np.ndarray) -> np.ndarray:
         """A qubit's purity is (1 + r²) / 2, for the length r of its Bloch vector."""
-        squares = self._bloch.outputs(columns[:, self._in_gates]).astype(float) ** 2
+        squares = self._bloch((), columns[:, self._in_gates]).astype(float) ** 2
         return np.asarray(np.clip(1 - squares.sum(1) / len(self.circuit.qubits), 0, 1))
 
     def fidelities(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        return self._bloch.fidelities(first[:, self._in_gates], second[:, self._in_gates])
+        return self._states.fidelities(first[:, self._in_gates], second[:, self._in_gates])
 
-    def _simulation(self, observables: list[Any], names: list[str]) -> Simulation:
-        own = VariationalCircuit(self.circuit.circuit, observables, names, qubits=self.circuit.qubits)
-        return Simulation([Circuit(own, np.zeros(1, int))], len(names), np.ones(1, np.float32), input_gradients=True)
+    def _function(self, observables: list[Any], names: list[str]) -> QuantumFunction:
+        circuit = self.circuit
+        return QuantumFunction(
+            VariationalCircuit(circuit.circuit, observables, names, qubits=circuit.qubits, unused_symbols=names)
+        )
 
 
 def describe(circuit: VariationalCircuit, weights: np.ndarray, inputs: np.ndarray | None, asked: Sampling) -> Analysis:
@@ -118,9 +154,10 @@ def describe(circuit: VariationalCircuit, weights: np.ndarray, inputs: np.ndarra
 
     parts: list[tuple[np.ndarray, ...]] = []
     for start in range(0, asked.samples, _CHUNK):
-        columns = draw(count := min(_CHUNK, asked.samples - start) + (asked.samples - start == 1))
-        slopes = (probe.slopes(columns, readout) for readout in range(len(circuit.observables)))
-        squares = np.mean([((own - own.mean(0)) ** 2).mean(1) for own in slopes], 0) * count / (count - 1)
+        count = max(2, min(_CHUNK, asked.samples - start))  # a variance takes two
+        columns = draw(count)
+        gradients = (probe.gradients(columns, readout) for readout in range(len(circuit.observables)))
+        squares = np.mean([((own - own.mean(0)) ** 2).mean(1) for own in gradients], 0) * count / (count - 1)
         parts.append((squares, probe.entanglement(columns), probe.fidelities(columns, draw(count))))
     squares, entanglement, fidelities = map(np.concatenate, zip(*parts, strict=True))
     if not np.isfinite(squares + fidelities).all():
@@ -151,9 +188,9 @@ def _idle_angles(circuit: VariationalCircuit) -> list[str]:
         columns[:, -len(circuit.bits) :] = generator.integers(2, size=(_IDLE_SAMPLES, len(circuit.bits)))
     active = np.zeros(len(probe.angles), bool)
     for readout, observable in enumerate(circuit.observables):
-        slopes = np.nan_to_num(np.abs(probe.slopes(columns, readout)), posinf=0)
+        gradients = np.nan_to_num(np.abs(probe.gradients(columns, readout)), posinf=0)
         size = sum(abs(s.coefficient) for s in observable if not cirq.is_parameterized(s.coefficient)) or 1
-        active |= (slopes > _IDLE_SLOPE * np.maximum(slopes.max(1, keepdims=True), size / 4)).any(0)
+        active |= (gradients > _IDLE_GRADIENT * np.maximum(gradients.max(1, keepdims=True), size / 4)).any(0)
     return [probe.names[column] for column, used in zip(probe.angles, active, strict=True) if not used]
 
 
@@ -162,12 +199,14 @@ def _mean_and_error(values: np.ndarray) -> tuple[float, float]:
 
 
 def _expressibility(fidelities: np.ndarray, qubits: int, bins: int, generator: Any) -> tuple[float, float]:
-    """Under the Haar measure on N amplitudes, a fidelity passes F with the chance (1 - F) ** (N - 1)."""
+    """Under the Haar measure on N amplitudes, a fidelity passes F with the probability (1 - F) ** (N - 1)."""
     counts, edges = np.histogram(np.clip(fidelities, 0, 1), bins, (0, 1))
     with np.errstate(divide="ignore"):
         above = (2**qubits - 1) * np.log1p(-edges)
-    haar = (above[:-1] + np.log(-np.expm1(np.diff(above))))[counts > 0]  # as logarithms, since the chances underflow
-    shares = counts[counts > 0] / len(fidelities)
-    resampled = generator.multinomial(len(fidelities), shares, _RESAMPLES) / len(fidelities)
-    divergence, others = ((xlogy(p, p) - p * haar).sum(-1) for p in (shares, resampled))
+    haar = (above[:-1] + np.log(-np.expm1(np.diff(above))))[
+        counts > 0
+    ]  # as logarithms, since the probabilities underflow
+    frequencies = counts[counts > 0] / len(fidelities)
+    resampled = generator.multinomial(len(fidelities), frequencies, _RESAMPLES) / len(fidelities)
+    divergence, others = ((xlogy(p, p) - p * haar).sum(-1) for p in (frequencies, resampled))
     return float(divergence), float(others.std(ddof=1))

@@ -81,7 +81,7 @@ class QuantumFunction:
 
     def __call__(self, weights: ArrayLike, x: ArrayLike | None = None) -> np.ndarray:
         """The expectation values, of shape (..., observables), for `x` of shape (..., inputs)."""
-        weights, rows, shape = self._checked(weights, x)
+        weights, rows, shape = self.checked(weights, x)
         values = self._engine.values(weights, rows)
         return values if len(shape) == 2 else values.reshape(*shape[:-1], self.output_count)
 
@@ -100,7 +100,7 @@ class QuantumFunction:
         Returns:
             The gradients for `weights` and for `x`, in their shapes.
         """
-        weights, rows, shape = self._checked(weights, x)
+        weights, rows, shape = self.checked(weights, x)
         cotangent = _real_array(cotangent, "cotangent")
         if cotangent.shape != (*shape[:-1], self.output_count):
             raise ValueError(
@@ -127,8 +127,8 @@ class QuantumFunction:
     def __setstate__(self, arguments: dict[str, Any]) -> None:
         QuantumFunction.__init__(self, **arguments)
 
-    def _checked(self, weights: ArrayLike, x: ArrayLike | None) -> tuple[np.ndarray, np.ndarray, tuple[int, ...]]:
-        """The weights, `x` as one row for each sample, and the shape that `x` had."""
+    def checked(self, weights: ArrayLike, x: ArrayLike | None) -> tuple[np.ndarray, np.ndarray, tuple[int, ...]]:
+        """Checks the shapes, and gives the weights, `x` as one row for each sample, and the shape that `x` had."""
         weights = _real_array(weights, "weights")
         if weights.shape != (len(self.weight_names),):
             raise ValueError(

@@ -16,7 +16,7 @@ from tfq_vqdqn.experiments.runs.formats import COSTS_OF_SOLVING
 from tfq_vqdqn.experiments.runs.parameters import count_parameters
 from tfq_vqdqn.experiments.runs.rate_decay import RateDecay
 from tfq_vqdqn.experiments.runs.testing import Tester
-from tfq_vqdqn.models.analysis import AnalysisLogger
+from tfq_vqdqn.models.analysis_logger import AnalysisLogger
 from tfq_vqdqn.models.backend import keras
 from tfq_vqdqn.rl.agent import Agent
 from tfq_vqdqn.rl.callbacks.greedy_evaluation import GreedyEvaluation
