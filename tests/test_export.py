@@ -157,3 +157,33 @@ def test_an_export_replaces_one_of_several_circuits(lake, tmp_path):
     exported(vq.keras.Sequential([vq.keras.Input(2), small_circuit(0), small_circuit(1)]), tmp_path)
     vq.export(make_agent(lake), tmp_path, observations=[3])
     assert sorted(path.name for path in tmp_path.iterdir()) == ["observation-0.qasm", "readout.json"]
+
+
+def exported_policy(actions, folder):
+    """A PPO agent whose critic is a circuit too, its exported policy, and the outputs that Qiskit recovers."""
+    env = Scripted(gym.spaces.Box(-1, 1, (2,)), actions=actions)
+    agent = vq.PPO(vq.QNetwork.for_env(env, qubits=3, layers=1, seed=0), critic="circuit", seed=0)
+    agent.bind(env)
+    generator = np.random.default_rng(0)
+    agent.set_weights([generator.normal(size=weights.shape) for weights in agent.get_weights()])
+    policy = json.loads(vq.export(agent, folder, 2, OBSERVATIONS).read_text())["policy"]
+    return agent, policy, np.array([row["q"] for row in recover(folder)])
+
+
+def test_an_exported_policy_gives_the_agents_actions_where_bounds_are_missing(tmp_path):
+    space = gym.spaces.Box(np.float32([5, -np.inf, -np.inf, 1]), np.float32([np.inf, -3, np.inf, 4]))
+    agent, policy, means = exported_policy(space, tmp_path)
+    low, high, origin = (np.array(policy["actions"][key], float) for key in ("low", "high", "origin"))
+    actions = np.where(np.isnan(high - low), origin + means, low + (means + 1) * (high - low) / 2)
+    np.testing.assert_allclose(np.fmin(np.fmax(actions, low), high), list(map(agent.choose, OBSERVATIONS)), atol=1e-4)
+
+
+def test_an_exported_policy_gives_the_agents_actions_in_several_parts(tmp_path):
+    agent, policy, logits = exported_policy(gym.spaces.MultiDiscrete([2, 3], start=[1, -4]), tmp_path)
+    parts = np.split(logits, np.cumsum(policy["actions"]["sizes"])[:-1], axis=1)
+    actions = np.column_stack([part.argmax(1) for part in parts]) + policy["actions"]["start"]
+    np.testing.assert_array_equal(actions, list(map(agent.choose, OBSERVATIONS)))
+
+
+def test_q_values_have_no_policy(lake, tmp_path):
+    assert json.loads(vq.export(make_agent(lake), tmp_path, observations=[0]).read_text())["policy"] is None
