@@ -16,7 +16,9 @@ from tfq_vqdqn.quantum.circuits.repeats import Repeats, find_repeats
 from tfq_vqdqn.quantum.circuits.variational import VariationalCircuit
 
 _MAX_GATES, _MOST_READOUTS = 2000, 8
-_FONT, _PITCH, _BOX, _GAP, _ROW, _MARGIN = 9, 0.44, 0.31, 0.08, 12.0, 0.65
+_FONT = 9
+# The distance between wires, a gate's height, the gap between gates, a row's width, and the room for qubits' names.
+_PITCH, _BOX, _GAP, _ROW, _MARGIN = 0.44, 0.31, 0.08, 12.0, 0.65
 _TARGET, _METER = "⊕", "meter"
 
 
@@ -34,43 +36,58 @@ class _Piece(NamedTuple):
 
     @property
     def width(self) -> float:
-        return sum(map(_column_width, self.columns)) + 3 * _GAP * (self.repeats > 1)
+        frame = 3 * _GAP if self.repeats > 1 else 0
+        return sum(map(_column_width, self.columns)) + frame
 
 
 def draw_circuit(circuit: VariationalCircuit, path: str | Path | None, readouts: Sequence[str]) -> Figure:
     """Inputs are orange and trainable gates blue. In `readouts`, {} stands for an observable and # for its number."""
     notation, wires = Notation(circuit), len(circuit.qubits)
-    rows: list[list[_Piece]] = [[]]
-    for piece in _pieces(circuit, notation):
-        if rows[-1] and piece.width > _BOX + _GAP and sum(one.width for one in (*rows[-1], piece)) > _ROW:
-            rows.append([])
-        rows[-1].append(piece)
-    pairs = enumerate(zip(circuit.observables, readouts or ["{}"] * len(circuit.observables), strict=False))
-    texts = [notation.readout(one, template.replace("#", f"{{{k}}}")) for k, (one, template) in pairs]
-    texts = texts if len(texts) <= _MOST_READOUTS else [*texts[: _MOST_READOUTS - 2], r"$\vdots$", texts[-1]]
+    rows = _rows(_pieces(circuit, notation))
+    templates = readouts or ["{}"] * len(circuit.observables)
+    texts = [
+        notation.readout(observable, template.replace("#", f"{{{number}}}"))
+        for number, (observable, template) in enumerate(zip(circuit.observables, templates, strict=False))
+    ]
+    if len(texts) > _MOST_READOUTS:
+        texts = [*texts[: _MOST_READOUTS - 2], r"$\vdots$", texts[-1]]
 
     ends, step = [sum(piece.width for piece in row) + _GAP for row in rows], wires * _PITCH + 0.45
     width = max(*ends, ends[-1] + 0.25 + max(map(_text_width, texts))) + _MARGIN + 0.1
     last = (len(rows) - 1) * step
-    spread = max((wires - 1) * _PITCH, (len(texts) - 1) * 0.24)
-    figure = Figure(figsize=(width, height := last + spread + 0.85), dpi=120)
+    readout_height = max((wires - 1) * _PITCH, (len(texts) - 1) * 0.24)
+    height = last + readout_height + 0.85
+    figure = Figure(figsize=(width, height), dpi=120)
     axes = figure.add_axes((0, 0, 1, 1), xlim=(-_MARGIN, width - _MARGIN), ylim=(height - 0.52, -0.52))
     axes.axis("off")
     for number, (row, end) in enumerate(zip(rows, ends, strict=True)):
         heights, left = number * step + _PITCH * np.arange(wires), _GAP
-        axes.hlines(heights, 0, end - _BOX * (row is rows[-1]), color="0.3", linewidth=0.8, zorder=1)
+        axes.hlines(heights, 0, end - _BOX if row is rows[-1] else end, color="0.3", linewidth=0.8, zorder=1)
         for wire, y in enumerate(heights):
             name = rf"$q_{{{wire}}}\;" + (r"\cdots$" if number else r"|0\rangle$")
             axes.text(-0.05, y, name, ha="right", va="center", fontsize=_FONT)
         for piece in row:
             _draw_piece(axes, piece, left, heights)
             left += piece.width
-    places = np.linspace(0, spread, len(texts)) if len(texts) > 1 else [spread / 2]
+    places = np.linspace(0, readout_height, len(texts)) if len(texts) > 1 else [readout_height / 2]
     for text, y in zip(texts, places, strict=True):
         axes.text(ends[-1] + 0.15, last + y, text, va="center", fontsize=_FONT)
     if path is not None:
         figure.write(Path(path))
     return figure
+
+
+def _rows(pieces: list[_Piece]) -> list[list[_Piece]]:
+    """A piece that is one narrow column, as the meters are, never starts a row."""
+    rows: list[list[_Piece]] = [[]]
+    used = 0.0
+    for piece in pieces:
+        if rows[-1] and piece.width > _BOX + _GAP and used + piece.width > _ROW:
+            rows.append([])
+            used = 0.0
+        rows[-1].append(piece)
+        used += piece.width
+    return rows
 
 
 def _pieces(circuit: VariationalCircuit, notation: Notation) -> list[_Piece]:
@@ -81,36 +98,43 @@ def _pieces(circuit: VariationalCircuit, notation: Notation) -> list[_Piece]:
     if (drawn := len(found.before) + sum(map(len, found.layers[:1])) + len(found.after)) > _MAX_GATES:
         raise ValueError(f"the picture would have {drawn} gates, and it holds {_MAX_GATES}. Print the circuit instead")
 
-    def columns(gates: list[cirq.Operation], names: Mapping[str, str]) -> list[list[_Gate]]:
-        packed: dict[int, list[_Gate]] = {}
-        free = [0] * len(circuit.qubits)
-        for gate in gates:
-            wires = [circuit.qubits.index(qubit) for qubit in gate.qubits]
-            crossed = slice(min(wires), max(wires) + 1)
-            # A gate waits for a run of entanglers to end, so that a layer's rotations stay in line.
-            entangled = max((k + 1 for k, own in packed.items() if len(own[0].wires) > 1), default=0)
-            column = max(*free[crossed], entangled * (len(wires) == 1))
-            column = (
-                len(packed) if column in packed and (len(packed[column][0].wires) > 1) != (len(wires) > 1) else column
-            )
-            free[crossed] = [column + 1] * len(free[crossed])
-            labels = [CONTROL, _TARGET] if gate.gate == cirq.CNOT else notation.labels(gate, names)
-            colour = "#cfe3f5" if notation.is_trained(gate) else "#fde0bd" if cirq.is_parameterized(gate) else "white"
-            packed.setdefault(column, []).append(_Gate(wires, labels, colour))
-        return list(packed.values())
+    def unrepeated(gates: list[cirq.Operation]) -> list[_Piece]:
+        """In a circuit with no repeats they may be its one layer, which is broken up only if it is far too long."""
+        whole = _Piece(_columns(gates, circuit.qubits, notation, {}))
+        if gates and whole.width < (_ROW if found.layers else 2.5 * _ROW):
+            return [whole]
+        return [_Piece([column]) for column in whole.columns]
 
-    def loose(gates: list[cirq.Operation]) -> list[_Piece]:
-        """With no repeats it may all be one layer, which is broken only if it is far too long."""
-        whole = _Piece(columns(gates, {}))
-        return (
-            [whole] * bool(gates)
-            if whole.width < (1 if found.layers else 2.5) * _ROW
-            else [_Piece([c]) for c in whole.columns]
-        )
-
-    layer = [_Piece(columns(found.layers[0], names), len(found.layers))] if found.layers else []
+    layer = (
+        [_Piece(_columns(found.layers[0], circuit.qubits, notation, names), len(found.layers))] if found.layers else []
+    )
     meters = [_Gate([wire], [_METER], "white") for wire in sorted({w for term in circuit.terms for w in term.paulis})]
-    return [*loose(found.before), *layer, *loose(found.after), _Piece([meters])]
+    return [*unrepeated(found.before), *layer, *unrepeated(found.after), _Piece([meters])]
+
+
+def _columns(
+    gates: list[cirq.Operation], qubits: Sequence[cirq.Qid], notation: Notation, names: Mapping[str, str]
+) -> list[list[_Gate]]:
+    """Each gate goes as far left as it can. A column has either one-qubit gates or entanglers."""
+    columns: list[list[_Gate]] = []
+    first_free, after_entanglers = [0] * len(qubits), 0
+    for gate in gates:
+        wires = [qubits.index(qubit) for qubit in gate.qubits]
+        crossed, entangles = range(min(wires), max(wires) + 1), len(wires) > 1
+        column = max(first_free[wire] for wire in crossed)
+        if not entangles:  # it waits for a run of entanglers to end, so that a layer's rotations stay in line
+            column = max(column, after_entanglers)
+        if column == len(columns) or (len(columns[column][0].wires) > 1) != entangles:
+            column = len(columns)
+            columns.append([])
+        if entangles:
+            after_entanglers = max(after_entanglers, column + 1)
+        for wire in crossed:
+            first_free[wire] = column + 1
+        labels = [CONTROL, _TARGET] if gate.gate == cirq.CNOT else notation.labels(gate, names)
+        colour = "#cfe3f5" if notation.is_trained(gate) else "#fde0bd" if cirq.is_parameterized(gate) else "white"
+        columns[column].append(_Gate(wires, labels, colour))
+    return columns
 
 
 def _draw_piece(axes: Any, piece: _Piece, left: float, heights: np.ndarray) -> None:
@@ -119,7 +143,9 @@ def _draw_piece(axes: Any, piece: _Piece, left: float, heights: np.ndarray) -> N
         frame: Any = {"fill": False, "linestyle": "--", "linewidth": 0.8, "edgecolor": "0.4"}
         axes.add_patch(Rectangle((left + _GAP / 2, top), piece.width - 2 * _GAP, np.ptp(heights) + 0.52, **frame))
         numbered = any("^{(l)}" in label for column in piece.columns for gate in column for label in gate.labels)
-        text = rf"$\times\,{piece.repeats}$" + rf"$\quad (l = 1, \ldots, {piece.repeats})$" * numbered
+        text = rf"$\times\,{piece.repeats}$"
+        if numbered:
+            text += rf"$\quad (l = 1, \ldots, {piece.repeats})$"
         axes.text(left + piece.width / 2, top - 0.04, text, ha="center", va="bottom", fontsize=_FONT)
         left += 1.5 * _GAP
     for column in piece.columns:

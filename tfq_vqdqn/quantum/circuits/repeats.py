@@ -11,6 +11,10 @@ import numpy as np
 _LONGEST_PERIOD = 256
 
 Gates = list[cirq.Operation]
+# For each qubit, the numbers of the gates on it.
+Wires = dict[cirq.Qid, list[int]]
+# A line across the circuit: for each qubit, how many of its gates lie before it.
+Cut = dict[cirq.Qid, int]
 
 
 class Repeats(NamedTuple):
@@ -25,7 +29,7 @@ def find_repeats(gates: Gates, kinds: Sequence[Hashable]) -> Repeats:
     """Two gates can stand for each other if their `kinds` are equal, which must include their qubits."""
     codes: dict[Hashable, int] = {}
     coded = np.array([codes.setdefault(kind, len(codes)) for kind in kinds])
-    wires: dict[cirq.Qid, list[int]] = {}
+    wires: Wires = {}
     for number, gate in enumerate(gates):
         for qubit in gate.qubits:
             wires.setdefault(qubit, []).append(number)
@@ -33,13 +37,14 @@ def find_repeats(gates: Gates, kinds: Sequence[Hashable]) -> Repeats:
     counts = [count for _, _, count in stretches.values() if count > 1]
     count = min(counts, default=1)
     periods = {qubit: period * (own // count) for qubit, (_, period, own) in stretches.items()}
-    cut = _whole_gates({qubit: start for qubit, (start, _, _) in stretches.items()}, wires, gates)
+    origin = dict.fromkeys(wires, 0)
+    cut = _whole_gates(origin, {qubit: start for qubit, (start, _, _) in stretches.items()}, wires, gates)
 
-    before, layers = _between(dict.fromkeys(wires, 0), cut, wires), list[dict[Hashable, int]]()
+    before, layers = _between(origin, cut, wires), list[dict[Hashable, int]]()
     while any(periods.values()):
         end = {qubit: cut[qubit] + periods[qubit] for qubit in wires}
         layer = _between(cut, end, wires)
-        whole = all(end[qubit] <= len(wires[qubit]) for qubit in wires) and _whole_gates(end, wires, gates) == end
+        whole = all(end[qubit] <= len(wires[qubit]) for qubit in wires) and _whole_gates(cut, end, wires, gates) == end
         if not whole or (layers and any(coded[layer[at]] != coded[first] for at, first in layers[0].items())):
             break
         layers.append(layer)
@@ -59,19 +64,22 @@ def _longest_stretch(codes: np.ndarray) -> tuple[int, int, int]:
     """The start, period and count of the repetition that covers the most gates of a wire."""
     best = 0, 0, 0
     for period in range(1, min(len(codes) // 2, _LONGEST_PERIOD) + 1):
-        edges = np.flatnonzero(np.diff([0, *(codes[period:] == codes[:-period]), 0])).reshape(-1, 2)
-        for start, stop in edges.tolist():
-            if (count := 1 + (stop - start) // period) > 1 and count * period > best[1] * best[2]:
+        edges = np.flatnonzero(np.diff(codes[period:] == codes[:-period], prepend=False, append=False)).reshape(-1, 2)
+        for start, stop in edges[edges[:, 1] - edges[:, 0] >= period].tolist():
+            count = 1 + (stop - start) // period
+            if count * period > best[1] * best[2]:
                 best = start, period, count
     return best
 
 
-def _whole_gates(cut: dict[cirq.Qid, int], wires: dict[cirq.Qid, list[int]], gates: Gates) -> dict[cirq.Qid, int]:
-    """The first cut from here on that leaves each gate wholly on one side."""
-    cut, waiting = dict(cut), list(wires)
+def _whole_gates(clean: Cut, cut: Cut, wires: Wires, gates: Gates) -> Cut:
+    """The first cut from `cut` on that splits no gate. `clean` is an earlier one that splits none."""
+    cut, checked, waiting = dict(cut), dict(clean), list(wires)
     while waiting:
         qubit = waiting.pop()
-        for number in wires[qubit][: cut[qubit]]:
+        unchecked = wires[qubit][checked[qubit] : cut[qubit]]
+        checked[qubit] = cut[qubit]
+        for number in unchecked:
             for other in gates[number].qubits:
                 if (least := bisect(wires[other], number)) > cut[other]:
                     cut[other] = least
@@ -79,8 +87,6 @@ def _whole_gates(cut: dict[cirq.Qid, int], wires: dict[cirq.Qid, list[int]], gat
     return cut
 
 
-def _between(
-    start: dict[cirq.Qid, int], end: dict[cirq.Qid, int], wires: dict[cirq.Qid, list[int]]
-) -> dict[Hashable, int]:
+def _between(start: Cut, end: Cut, wires: Wires) -> dict[Hashable, int]:
     """The gates' numbers by qubit and place."""
     return {(q, at): number for q, wire in wires.items() for at, number in enumerate(wire[start[q] : end[q]])}
