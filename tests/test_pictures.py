@@ -18,11 +18,16 @@ import tfq_vqdqn as vq
 from tfq_vqdqn.experiments.configs.environments import env_maker
 from tfq_vqdqn.experiments.configs.schema import EnvConfig
 from tfq_vqdqn.experiments.studies.results import read_results
+from tfq_vqdqn.experiments.studies.worker import run_job
 from tfq_vqdqn.quantum.circuits.repeats import find_repeats
 from tfq_vqdqn.reporting.pictures import playback
-from tfq_vqdqn.reporting.reports import axes
+from tfq_vqdqn.reporting.pictures.episodes import training_returns
+from tfq_vqdqn.reporting.pictures.run import learning_curve
+from tfq_vqdqn.reporting.reports import axes, figures
+from tfq_vqdqn.reporting.reports.curves import CurveAxis, curves
+from tfq_vqdqn.reporting.reports.latex import as_latex
+from tfq_vqdqn.reporting.reports.names import short_names
 from tfq_vqdqn.reporting.reports.statistics import bootstrapped_iqm, interquartile_mean
-from tfq_vqdqn.reporting.reports.tables import as_latex
 
 Q = cirq.LineQubit.range(4)
 
@@ -52,6 +57,14 @@ def test_shared_weights_keep_their_names_and_odd_ones_stay_text():
     assert {r"$R_x(\alpha)$", r"$\mathrm{ZZ}^{{\beta}^{(l)}}$"} <= set(shown)
 
 
+def test_a_drawing_writes_pi_and_one_theta():
+    first, second = sympy.Symbol("theta[12]"), sympy.Symbol("θ_3")
+    gates = [cirq.rx(np.pi * first), cirq.ry(second + np.pi / 2), cirq.rz(2 * np.pi / 3), cirq.rx(0.3)]
+    shown = texts(vq.CircuitLayer(cirq.Circuit(gate(Q[0]) for gate in gates), ["Z0"]).draw())
+    wanted = r"R_x(\pi \theta_{12})", r"R_y(\theta_{3} + \pi / 2)", r"R_z(2 \pi / 3)", "R_x(0.3)"
+    assert {f"${text}$" for text in wanted} <= set(shown)
+
+
 GATES = st.lists(st.tuples(st.sampled_from([cirq.H, cirq.T, cirq.CNOT]), st.permutations(Q)), max_size=6)
 
 
@@ -72,7 +85,7 @@ def grid(here, tmp_path):
     source = {"env": Peak, "agent.kind": "q-learning", "train.steps": 4, "test": {"episodes": 1, "target": -1}}
     settings = {"agent.gamma": [0.1, 0.5, 0.9], "env.options.place": [1, 2, 4, 8], "engine": ["fused"]}
     done = vq.study(source | {"axes": settings}, tmp_path, seeds=1, verbose=0)
-    assert len(here.jobs) == 12
+    assert sum(function is run_job for function, _, _ in here.jobs) == 12
     return done
 
 
@@ -93,7 +106,7 @@ def test_many_variants_are_ranked_and_leave_room_for_the_curves(here, tmp_path):
     assert list(summary["rank"]) == list(range(1, 46)) and summary["return"].is_monotonic_decreasing
     assert set(pd.read_csv(out / "curves.csv")["episodes"]) == {1, 2, 3} and len(here.jobs) == 45
     assert Image.open(out / "learning-curves.png").size == (1320, 432)
-    assert re.match(r"\\begin{longtable}.*rank & learning rate &", (out / "summary.tex").read_text(), re.DOTALL)
+    assert re.match(r"\\begin{longtable}.*rank & .*learning.*rate.* &", (out / "summary.tex").read_text(), re.DOTALL)
     assert not any(b"/Type3" in path.read_bytes() for path in out.glob("*.pdf"))
     with pytest.raises(ValueError, match="no run here has evaluated a circuit"):
         vq.report(tmp_path, x="circuits")
@@ -101,8 +114,83 @@ def test_many_variants_are_ranked_and_leave_room_for_the_curves(here, tmp_path):
 
 def test_curves_against_circuit_evaluations_end_at_the_runs_total(tmp_path):
     result = vq.train("radio-2", engine="fused", episodes=5, out=tmp_path, verbose=0).result
-    curves = pd.read_csv(vq.report(tmp_path, x="circuits").parent / "curves.csv")
-    assert curves["circuit_evaluations"].max() == result["circuit_evaluations"]
+    table = pd.read_csv(vq.report(tmp_path, x="circuits").parent / "curves.csv")
+    assert table["circuit_evaluations"].max() == result["circuit_evaluations"]
+
+
+def side_by_side(environments, ticks, seed):
+    """The log of a policy that never learns: a fifth of its episodes succeed early, and the rest time out."""
+    rng, rows = np.random.default_rng(seed), []
+    for place in range(environments):
+        tick = 0
+        while tick < ticks:
+            length = int(rng.integers(5, 20)) if rng.random() < 0.2 else 100
+            played, tick = min(length, ticks - tick), tick + length
+            steps = (tick - 1) * environments + place + 1 if tick <= ticks else ticks * environments
+            rows.append({"return": float(length < 100), "length": played, "steps": steps, "finished": tick <= ticks})
+    return pd.DataFrame(rows).sort_values("steps", ignore_index=True)
+
+
+@pytest.mark.parametrize("logs_unfinished", [True, False])
+def test_with_several_environments_a_flat_curve_is_flat_at_both_ends(logs_unfinished):
+    logs = [side_by_side(16, 350, seed) for seed in range(30)]
+    logs = [log if logs_unfinished else log[log["finished"]] for log in logs]
+    assert np.mean([log["return"][:3] for log in logs]) > 0.7
+    returns = [training_returns(log)["return"] for log in logs]
+    assert np.mean([own[:3] for own in returns]) == pytest.approx(0.2, abs=0.1)
+    assert np.mean([own[-3:] for own in returns]) == pytest.approx(0.2, abs=0.1)
+
+
+def test_a_runs_picture_has_episodes_in_the_order_in_which_they_began():
+    # One environment plays an episode of 5 steps while the other plays episodes of 2.
+    lengths, steps = [2, 2, 5, 2, 2, 5, 2], [4, 8, 9, 12, 16, 19, 20]
+    log = {"return": lengths, "length": lengths, "steps": steps, "finished": [1] * 7}
+    assert list(learning_curve(log, None).axes[0].lines[0].get_ydata()) == [5, 2, 2, 2, 5]
+
+
+@pytest.mark.parametrize(("early", "bottom"), [(-9000, -400), (-200, -210)])
+def test_only_far_early_outliers_are_left_off_the_axis(early, bottom):
+    returns = [early, *np.linspace(-100, -13, 99)]
+    log = {"return": returns, "length": [1] * 100, "steps": range(1, 101), "finished": [1] * 100}
+    figure = learning_curve(log, target=-13)
+    assert bottom < figure.axes[0].get_ylim()[0] < -100
+    assert texts(figure) == (["early values reach -9,000"] if early == -9000 else [])
+
+
+def test_few_seeds_are_each_drawn(here, tmp_path):
+    vq.study({"preset": "radio-2", "agent.kind": "sarsa", "train.episodes": 3}, tmp_path, seeds=3, verbose=0)
+    results, task = read_results(tmp_path), figures.Task(["study"], ["study"], {"study": "study"})
+    axis = CurveAxis(x="episodes")
+    _, *seeds = figures.learning_curves(curves(results, axis), {"": task}, axis).axes[0].lines
+    logs = [pd.read_csv(tmp_path / run / "episodes.csv") for run in results.runs["folder"]]
+    assert [line.get_ydata()[-1] for line in seeds] == pytest.approx([log["return"].mean() for log in logs])
+
+
+def test_names_are_shortened_as_far_as_they_stay_distinct():
+    names = ["__main__:Hallway, size=3", "a:Maze", "b:Maze", "radio: tuned, agent.learning_rate=0.1, model.kind=x"]
+    short = short_names(names, ["agent.learning_rate", "model.kind", "agent.kind"])
+    assert list(short.values()) == [
+        "Hallway, size=3",
+        "a:Maze",
+        "b:Maze",
+        "radio: tuned, learning rate=0.1, model.kind=x",
+    ]
+
+
+@pytest.mark.parametrize(("shots", "panels", "side"), [([64], 1, 0), ([64, 0], 2, 1)])
+def test_the_noise_figure_has_each_noiseless_return_and_no_panel_of_one_dot(shots, panels, side):
+    rows = [{"variant": name, "shots": count, "noiseless_return": len(name)} for name in ("a", "bb") for count in shots]
+    table = pd.DataFrame(rows).assign(device="lima", return_low=np.nan, return_high=np.nan, **{"return": 0.5})
+    figure = figures.return_under_noise(table, ["a", "bb"], {"a": "a", "bb": "bb"})
+    dashed = [line.get_data()[side][0] for panel in figure.axes for line in panel.lines if line.get_linestyle() == "--"]
+    assert len(figure.axes) == panels and dashed == [1, 2]
+
+
+def test_a_wide_latex_table_is_split_and_each_part_names_its_rows():
+    table = pd.DataFrame({"variant": ["one", "two"], **{f"c{k}": [f"{k} [1,000, 2,000]"] * 2 for k in range(9)}})
+    parts = as_latex(table).split(r"\medskip")
+    assert len(parts) >= 3 and all("one &" in part and "two &" in part for part in parts)
+    assert re.findall(r"c\d", "".join(parts)) == list(table.columns[1:])
 
 
 def test_the_bootstrap_agrees_with_scipys():

@@ -21,8 +21,8 @@ def test_by_hand():
     assert statistics.rate(8, 10) == pytest.approx((0.8, 0.4439, 0.9748), abs=1e-4)
     assert statistics.median_with_unsolved(np.array([10, 20, np.nan])) == 20
     assert statistics.median_with_unsolved(np.array([10, np.nan, np.nan])) == np.inf
-    assert statistics.chance_of_beating(np.array([1, 3.0]), np.array([-np.inf, 1, 2])).value == 4.5 / 6
-    assert statistics.chance_of_beating(np.array([3, 4]), np.array([1, 2])) == pytest.approx((1, 0.025**0.5, 1))
+    assert statistics.probability_of_beating(np.array([1, 3.0]), np.array([-np.inf, 1, 2])).value == 4.5 / 6
+    assert statistics.probability_of_beating(np.array([3, 4]), np.array([1, 2])) == pytest.approx((1, 0.025**0.5, 1))
     assert np.isnan(statistics.bootstrapped_iqm(np.arange(9.0)).low) and mean_interval([0.95] * 20) is None
 
 
@@ -32,10 +32,10 @@ def test_every_interval_that_is_shown_covers(kind, count):
     rng, draw = np.random.default_rng(0), RETURNS[kind]
     population, samples = draw(rng, 10**6), draw(rng, (1500, count))
     mean, rivals = population.mean(), 0.8 * draw(rng, (300, count))
-    chance = statistics.chance_of_beating(population[:50_000], 0.8 * population[-50_000:]).value
+    probability = statistics.probability_of_beating(population[:50_000], 0.8 * population[-50_000:]).value
     shown = {
         mean: list(filter(None, map(mean_interval, samples))),
-        chance: [statistics.chance_of_beating(*pair)[1:] for pair in zip(samples, rivals, strict=False)],
+        probability: [statistics.probability_of_beating(*pair)[1:] for pair in zip(samples, rivals, strict=False)],
     }
     if count >= statistics.FEWEST_FOR_AN_INTERVAL:
         shown[stats.trim_mean(population, 0.25)] = np.transpose(statistics.bootstrapped_iqm(samples[:300].T)[1:])

@@ -54,7 +54,7 @@ def tune(
     from tfq_vqdqn.experiments.tuning.tune import tune as search
 
     found = search(
-        source, out, trials, seeds, final_seeds, twin, seed, workers, scheduler, overrides(assignments), 1, env or []
+        source, out, trials, seeds, final_seeds, twin, seed, workers, scheduler, overrides(assignments), code=env or []
     )
     if found.changes:
         print_table(["setting", "best value"], found.changes.items())
@@ -73,12 +73,11 @@ def report(
     from tfq_vqdqn.experiments.studies.results import read_results
     from tfq_vqdqn.reporting.reports.curves import CurveAxis
     from tfq_vqdqn.reporting.reports.study_report import write_report
-    from tfq_vqdqn.reporting.reports.summaries import BRIEF_HEADINGS
-    from tfq_vqdqn.reporting.reports.tables import readable
+    from tfq_vqdqn.reporting.reports.summaries import brief
 
     axis = CurveAxis(x=cast(Any, x), scale=cast(Any, scale))
     page, summary = write_report(read_results(folder), axis, rank)
-    table = readable(summary, BRIEF_HEADINGS)
+    table = brief(summary)
     print_table(table.columns, table.to_numpy())
     print(f"Wrote {page}")
 

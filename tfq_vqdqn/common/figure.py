@@ -21,7 +21,7 @@ class Figure(figure.Figure):
         for path in paths:
             with replacing(path) as draft:
                 self.savefig(draft)
-            self.set_layout_engine("none")  # it is laid out, which is half of the work
+            self.set_layout_engine("none")  # further files reuse the layout, which is half of the work
 
     def _repr_png_(self) -> bytes:
         self.savefig(picture := io.BytesIO(), format="png")

@@ -13,14 +13,14 @@ def mean_interval(values: Sequence[float]) -> tuple[float, float] | None:
 
     None where the values are all equal: they cannot tell a certain outcome from one that rarely fails.
     """
-    count, mean, spread = len(values), math.fsum(values) / len(values), float(np.std(values))
-    if spread <= 1e-12 * abs(mean):
+    count, mean, std = len(values), math.fsum(values) / len(values), float(np.std(values))
+    if std <= 1e-12 * abs(mean):
         return None
-    error, quantile = spread / math.sqrt(count - 1), float(stdtrit(count - 1, 0.975))
-    skew = float(np.mean(((np.array(values) - mean) / spread) ** 3))
-    lean = abs(skew) / math.sqrt(count)
-    far = quantile + lean * (2 * quantile**2 + 1) / 3
-    return (mean - error * (far if skew < 0 else quantile), mean + error * (far if skew > 0 else quantile))
+    standard_error, quantile = std / math.sqrt(count - 1), float(stdtrit(count - 1, 0.975))
+    skewness = float(np.mean(((np.array(values) - mean) / std) ** 3))
+    widened = quantile + abs(skewness) / math.sqrt(count) * (2 * quantile**2 + 1) / 3
+    below, above = (widened, quantile) if skewness < 0 else (quantile, widened)
+    return mean - standard_error * below, mean + standard_error * above
 
 
 def return_text(mean: float, interval: Sequence[float] | None) -> str:

@@ -9,12 +9,17 @@ import pandas as pd
 
 from tfq_vqdqn.experiments.configs.schema import Config
 from tfq_vqdqn.experiments.runs import folder
-from tfq_vqdqn.experiments.studies.study import MANIFEST
+from tfq_vqdqn.experiments.studies.study import MANIFEST, seeds_in
 from tfq_vqdqn.experiments.studies.worker import FAILURE
 
 _NUMBERS = [
     "parameters",
+    "circuit_parameters",
+    "classical_parameters",
+    "critic_parameters",
+    "trained_parameters",
     "mean_return",
+    "sampled_return",
     "steps_to_solve",
     "all_steps_to_solve",
     "episodes_to_solve",
@@ -77,11 +82,8 @@ class Results:
 def read_results(path: Path) -> Results:
     if (path / MANIFEST).exists():
         manifest = folder.read_json(path / MANIFEST)
-        seeds = range(manifest["first_seed"], manifest["first_seed"] + manifest["seeds"])
-        title, configs = (
-            manifest["title"],
-            {entry["name"]: Config(**entry["config"]) for entry in manifest["variants"]},
-        )
+        title, seeds = manifest["title"], seeds_in(manifest)
+        configs = {entry["name"]: Config(**entry["config"]) for entry in manifest["variants"]}
         entries = {entry["name"]: entry for entry in manifest["variants"]}
         places = [(e["name"], seed, f"{e['folder']}/seed-{seed}") for e in manifest["variants"] for seed in seeds]
     elif (path / folder.CONFIG).exists():
@@ -100,26 +102,26 @@ def read_results(path: Path) -> Results:
         name: " ".join(filter(None, [entry.get("group"), libraries.get(name)])) for name, entry in entries.items()
     }
     devices = [row for run in runs if run.get("devices") for row in _device_rows(run, configs[run["variant"]])]
-    for run in runs:  # a failure is unsolved, but without a target nothing is
-        judged = configs[run["variant"]].target is not None and run["status"] != "missing"
-        run["solved"] = bool(run.get("solved")) if judged else None
+    for run in runs:  # a failed run is unsolved, and without a target a run is neither
+        is_judged = configs[run["variant"]].target is not None and run["status"] != "missing"
+        run["solved"] = bool(run.get("solved")) if is_judged else None
     table = pd.DataFrame(runs, columns=_RUN_COLUMNS).astype({**dict.fromkeys(_NUMBERS, float), "solved": "boolean"})
     tested = pd.DataFrame(devices, columns=_DEVICE_COLUMNS).astype({"changed_share": float, "policy_shift": float})
     return Results(path, title, configs, _with_axes(table, axes), _with_axes(tested, axes), libraries, axes, groups)
 
 
 def _with_axes(table: pd.DataFrame, axes: pd.DataFrame) -> pd.DataFrame:
-    """Next to the first column, which names the variant."""
-    return (
-        table.join(axes, on="variant")[["variant", *axes.columns, *table.columns[1:]]] if len(axes.columns) else table
-    )
+    """Puts a column for each axis after the first column, which names the variant."""
+    if axes.columns.empty:
+        return table
+    return table.join(axes, on="variant")[["variant", *axes.columns, *table.columns[1:]]]
 
 
 def _read_run(path: Path, variant: str, seed: int, place: str) -> dict[str, Any]:
     row = {"variant": variant, "seed": seed, "folder": place, "status": "missing"}
     if (path / place / folder.RESULT).exists():
         versions = folder.read_versions(path / place)
-        return row | folder.read_json(path / place / folder.RESULT) | {"status": "finished", "versions": versions}
+        return row | folder.read_result(path / place) | {"status": "finished", "versions": versions}
     if (path / place / FAILURE).exists():
         return row | {"status": "failed", "error": folder.read_json(path / place / FAILURE)["error"]}
     return row
@@ -134,10 +136,13 @@ def _split_by_versions(
     if not differing:
         return configs, {}
     labels = [
-        "versions" in run and ", ".join(f"{name} {run['versions'].get(name, 'absent')}" for name in differing)
+        ", ".join(f"{name} {run['versions'].get(name, 'absent')}" for name in differing) if "versions" in run else ""
         for run in runs
     ]
-    first = {run["variant"]: label for run, label in reversed(list(zip(runs, labels, strict=True))) if label}
+    first: dict[str, str] = {}
+    for run, label in zip(runs, labels, strict=True):
+        if label:
+            first.setdefault(run["variant"], label)
     split, libraries = {}, {}
     for run, own in zip(runs, labels, strict=True):
         label = own or first.get(run["variant"], "not run")
@@ -150,8 +155,11 @@ def _device_rows(run: dict[str, Any], config: Config) -> list[dict[str, Any]]:
     """A device's name has all that tells it from the others, and one that is listed twice counts once."""
     rows, grid = {}, config.test.device_grid()
     for options, tested in zip(grid, run["devices"], strict=True):
-        name = tested["device"] + ("" if options.seed is None else f", seed {options.seed}")
-        name += f", {options.simulator}" if len({other.simulator for other in grid}) > 1 else ""
+        name = tested["device"]
+        if options.seed is not None:
+            name += f", seed {options.seed}"
+        if len({other.simulator for other in grid}) > 1:
+            name += f", {options.simulator}"
         tested["simulator"] = options.simulator
         rows[name, tested["shots"]] = {**run, **tested, "device": name, "shots": tested["shots"] or 0}
     return list(rows.values())

@@ -11,7 +11,8 @@ from gymnasium.envs.toy_text.frozen_lake import FrozenLakeEnv
 from matplotlib.ticker import MaxNLocator
 
 from tfq_vqdqn.common.figure import Figure
-from tfq_vqdqn.reporting.pictures.style import line_style, panels
+from tfq_vqdqn.reporting.pictures.episodes import environments_in, running_mean, training_returns
+from tfq_vqdqn.reporting.pictures.style import REFERENCE_LINE, leave_out_early_outliers, line_style, panels
 from tfq_vqdqn.rl.envs.masks import is_masked
 from tfq_vqdqn.rl.envs.watching import Watched
 
@@ -26,17 +27,20 @@ _MOST_DOTS = 5000
 
 def learning_curve(log: Mapping[str, Sequence[Any]], target: float | None) -> Figure:
     table = pd.DataFrame(log, index=np.arange(1, len(log["return"]) + 1))
-    returns = table["return"][table["finished"] == 1]
-    window = max(1, min(50, len(returns) // 10), len(returns) // 100)
+    returns = training_returns(table)["return"]
+    environments = environments_in(table)
+    window = max(environments, min(50, len(returns) // 10), len(returns) // 100)
     figure, (panel,) = panels(width=7.5, height=4)
     panel.plot(
         returns.iloc[:: 1 + len(returns) // _MOST_DOTS], ".", color="0.7", markersize=4, label="training episode"
     )
-    panel.plot(returns.rolling(window, min_periods=1).mean(), **line_style(0), label=f"mean of the last {window}")
+    panel.plot(running_mean(returns, window, environments), **line_style(0), label=f"mean of the last {window}")
     if "greedy_return" in table:
         panel.plot(table["greedy_return"].dropna(), "o", color=line_style(1)["color"], markersize=3, label="greedy")
     if target is not None:
-        panel.axhline(target, color="black", linewidth=0.8, linestyle="--", label=f"target {target:g}")
+        panel.axhline(target, **REFERENCE_LINE, label=f"target {target:g}")
+    shown = pd.concat([returns, table["greedy_return"].dropna()]) if "greedy_return" in table else returns
+    leave_out_early_outliers(panel, shown.index, shown, keep=target)
     panel.set(xlabel="episode", ylabel="return")
     panel.xaxis.set_major_locator(MaxNLocator(integer=True))
     figure.legend(loc="outside upper center", ncols=4, frameon=False)
@@ -46,7 +50,7 @@ def learning_curve(log: Mapping[str, Sequence[Any]], target: float | None) -> Fi
 def policy_picture(agent: "Agent", env: gym.Env) -> Figure | None:
     """Arrows on a lake, a table of few discrete states, or the actions along greedy play; or None.
 
-    A scatter needs a few entries that are quantities: it says nothing of labels, or of two entries out of many.
+    The scatter plot shows two entries of the observation, so it is left out where those are labels, or two of many.
     """
     layout = agent.layout
     assert layout
@@ -61,7 +65,7 @@ def policy_picture(agent: "Agent", env: gym.Env) -> Figure | None:
 
 
 def _quantity(agent: "Agent") -> str:
-    return "Q-value" if agent.gives_q_values else "score"
+    return "Q-value" if agent.gives_q_values else "logit"
 
 
 def _greedy_steps(agent: "Agent", env: gym.Env, **length: Any) -> tuple[np.ndarray, list[Any]]:
@@ -109,7 +113,7 @@ def _table(agent: "Agent", rows: np.ndarray) -> Figure:
     figure.colorbar(panel.imshow(q.T, aspect="auto", cmap="viridis"), label=_quantity(agent))
     panel.plot(q.argmax(1), "o", color="white", markeredgecolor="black")
     names = [",".join(f"{value:g}" for value in row) for row in rows]
-    panel.set_xticks(range(len(rows)), names, rotation=90 * (rows.shape[1] > 1), fontsize=8)
+    panel.set_xticks(range(len(rows)), names, rotation=90 if rows.shape[1] > 1 else 0, fontsize=8)
     panel.set_yticks(range(q.shape[1]), list(map(str, agent.actions)))
     panel.set(xlabel="observation", ylabel="action", title="The greedy action is marked")
     return figure

@@ -10,8 +10,9 @@ from matplotlib.ticker import NullLocator
 from tfq_vqdqn.common.figure import Figure
 from tfq_vqdqn.experiments.studies.results import Results
 from tfq_vqdqn.reporting.pictures.style import add_legend, line_style, literal, panels
+from tfq_vqdqn.reporting.reports.names import short_keys, short_names
 from tfq_vqdqn.reporting.reports.statistics import bootstrapped_iqm, interquartile_mean, rate
-from tfq_vqdqn.reporting.reports.tables import number
+from tfq_vqdqn.reporting.reports.tables import number, setting_text
 
 MOST_LINES, MOST_MAPS = 8, 12
 _MOST_TICKS, _MOST_WRITTEN_CELLS = 20, 150
@@ -24,21 +25,25 @@ def against_axes(results: Results) -> Figure | None:
         return None
     measures = {"mean_return": "final return"} | ({"solved": "solve rate"} if runs["solved"].count() else {})
     figure, grid = panels(len(numeric) * len(measures), len(measures), width=10 / max(len(measures), 1.4), height=3.3)
-    remaining = iter(grid)
+    remaining, keys = iter(grid), short_keys(results.axes)
     for axis in numeric:
         others = [other for other in axes if other != axis]
         names = runs["group"].astype(str)
         for other in others:
-            names = names + f", {other.rpartition('.')[2]}=" + runs[other].map(number)
+            names = names + f", {keys[other]}=" + runs[other].map(setting_text)
         pooled = names.nunique() > MOST_LINES
-        names = (runs["group"] if runs["group"].nunique() <= MOST_LINES else names.str[:0]) if pooled else names
+        if pooled:
+            names = runs["group"] if runs["group"].nunique() <= MOST_LINES else pd.Series("", runs.index)
+        names = names.str.removeprefix(", ")
+        names = names.map(short_names(names.unique()))
         for measure, label in measures.items():
             panel, entries = next(remaining), []
-            for index, (name, own) in enumerate(runs.groupby(names.str.removeprefix(", "), sort=False)):
+            for index, (name, own) in enumerate(runs.groupby(names, sort=False)):
                 entries.append((_draw_line(panel, own, axis, measure, index, pooled), str(name)))
             _numeric_axis(panel, np.unique(runs[axis]))
-            panel.set(xlabel=literal(axis), ylabel=label + ", other axes pooled" * (pooled and bool(others)))
-        add_legend(panel, entries * (len(entries) > 1), loc="upper left", bbox_to_anchor=(1, 1))
+            panel.set(xlabel=literal(keys[axis]), ylabel=f"{label}, other axes pooled" if pooled and others else label)
+        if len(entries) > 1:
+            add_legend(panel, entries, loc="upper left", bbox_to_anchor=(1, 1))
     return figure
 
 
@@ -60,11 +65,11 @@ def _draw_line(panel: Any, runs: pd.DataFrame, axis: str, measure: str, index: i
 
 
 def _numeric_axis(panel: Any, values: np.ndarray) -> None:
-    """Logarithmic where the values are spread more evenly so."""
+    """Logarithmic if that spaces the values more evenly."""
     if values[0] > 0 and values[-1] >= 8 * values[0] and _unevenness(np.log(values)) < _unevenness(values):
         panel.set_xscale("log")
     if len(values) <= 6:
-        panel.set_xticks(values, list(map(number, values)))
+        panel.set_xticks(values, list(map(setting_text, values)))
         panel.xaxis.set_minor_locator(NullLocator())
 
 
@@ -81,9 +86,9 @@ def heat_maps(results: Results) -> Figure | None:
             maps.append((group, cells.loc[_ordered(own[down]), _ordered(own[across])]))
     if not (maps := maps[:MOST_MAPS]):
         return None
-    figure, grid = panels(
-        len(maps), 3 if len(maps) in (3, 6) else 2, width=4 if len(maps) in (3, 6) else 5.2, height=3.8
-    )
+    columns, width = (3, 4) if len(maps) in (3, 6) else (2, 5.2)
+    figure, grid = panels(len(maps), columns, width, height=3.8)
+    keys = short_keys(results.axes)
     low, high = min(cells.min(axis=None) for _, cells in maps), max(cells.max(axis=None) for _, cells in maps)
     for panel, (group, cells) in zip(grid, maps, strict=True):
         image = panel.imshow(cells.to_numpy(float), aspect="auto", origin="lower", vmin=low, vmax=high)
@@ -92,9 +97,11 @@ def heat_maps(results: Results) -> Figure | None:
             panel.text(column, row, number(value), ha="center", va="center", **look)
         for side, values in ((panel.xaxis, cells.columns), (panel.yaxis, cells.index)):
             places = range(0, len(values), 1 + (len(values) - 1) // _MOST_TICKS)
-            side.set_ticks(places, [literal(number(values[k]), 16) for k in places], fontsize=8)
-            side.set_label_text(literal(str(values.name)))
-        panel.tick_params("x", rotation=90 * (sum(len(number(value)) + 1 for value in cells.columns) > 45))
+            texts = list(short_names(map(setting_text, values)).values())
+            side.set_ticks(places, [literal(texts[k], 16) for k in places], fontsize=8)
+            side.set_label_text(literal(keys[str(values.name)]))
+        if sum(len(setting_text(value)) + 1 for value in cells.columns) > 45:
+            panel.tick_params("x", rotation=90)
         panel.set_title(literal(str(group)), fontsize=10)
     figure.colorbar(image, ax=grid, label="final return", aspect=20 * len(grid) ** 0.5)
     return figure

@@ -1,6 +1,7 @@
 """Learning curves over seeds, against a choice of what training spends."""
 
-from typing import Literal
+from itertools import product
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -8,11 +9,12 @@ import pandas as pd
 from tfq_vqdqn.common.settings import Settings
 from tfq_vqdqn.experiments.runs.folder import read_episodes
 from tfq_vqdqn.experiments.studies.results import Results
-from tfq_vqdqn.reporting.reports.statistics import bootstrapped_iqm
+from tfq_vqdqn.reporting.pictures.episodes import environments_in, running_mean, training_returns
+from tfq_vqdqn.reporting.reports.statistics import FEWEST_FOR_AN_INTERVAL, bootstrapped_iqm
 from tfq_vqdqn.reporting.reports.summaries import estimate_columns, tasks
 
 CURVE_POINTS = 100
-SMOOTHING = 10
+SMOOTHED_EPISODES = 10
 
 
 class CurveAxis(Settings):
@@ -21,7 +23,7 @@ class CurveAxis(Settings):
 
     @property
     def column(self) -> str:
-        """That of a run's total."""
+        """The column of the results that has each run's total on this axis."""
         return "circuit_evaluations" if self.x == "circuits" else self.x
 
     @property
@@ -29,38 +31,65 @@ class CurveAxis(Settings):
         return "circuit evaluations" if self.x == "circuits" else f"training {self.x}"
 
 
-def curves(results: Results, axis: CurveAxis) -> pd.DataFrame:
-    """Training and greedy returns. A run that has stopped keeps its last value."""
-    frames = []
+class Curves(NamedTuple):
+    """Tidy tables of training and greedy returns. `by_seed` has the variants with too few seeds for an interval."""
+
+    over_seeds: pd.DataFrame
+    by_seed: pd.DataFrame
+
+
+def curves(results: Results, axis: CurveAxis) -> Curves:
+    """A run that has stopped keeps its last value."""
+    over_seeds, by_seed = [], []
     for names in tasks(results).values():
-        done = {name: (runs := results.of(name))[runs[axis.column] > 0] for name in names}
-        if not (longest := max((runs[axis.column].max() for runs in done.values() if len(runs)), default=0)):
+        runs = {name: results.of(name).query(f"{axis.column} > 0") for name in names}
+        returns = {name: [_returns(results, run, axis) for _, run in runs[name].iterrows()] for name in names}
+        if not any(returns.values()):
             continue
-        series = {name: [_returns(results, run, axis) for _, run in runs.iterrows()] for name, runs in done.items()}
-        first = min(
-            (one["training"].index[0] for own in series.values() for one in own if len(one["training"])), default=1
-        )
-        spaced = np.geomspace if axis.scale == "log" else np.linspace
-        grid = np.unique(spaced(min(max(first, 1), longest), longest, CURVE_POINTS).round())
-        for name, kind in ((name, kind) for name in names for kind in ("training", "greedy")):
-            rows = np.array([_sampled(one[kind], grid) for one in series[name] if len(one[kind])])
+        starts = [one["training"].index[0] for own in returns.values() for one in own if len(one["training"])]
+        grid = _grid(min(starts, default=1), pd.concat(runs.values())[axis.column].max(), axis.scale)
+        for name, kind in product(names, ("training", "greedy")):
             # Carried on, the exploring play of runs that stopped early would look like a failure to learn.
-            shown = grid <= (done[name][axis.column].median() if kind == "training" else longest)
-            if len(rows) and (started := shown & ~np.isnan(rows).any(0)).any():
-                columns = {axis.column: grid[started], **estimate_columns("return", bootstrapped_iqm(rows[:, started]))}
-                frames.append(pd.DataFrame({"variant": name, "kind": kind, **columns}))
-    return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+            points = grid[grid <= runs[name][axis.column].median()] if kind == "training" else grid
+            seeds = zip(runs[name]["seed"], returns[name], strict=True)
+            sampled = {seed: _sampled(own[kind], points) for seed, own in seeds if len(own[kind])}
+            table = pd.DataFrame(sampled, index=pd.Index(points, name=axis.column))
+            labels = {"variant": name, "kind": kind}
+            if not (shared := table.dropna()).empty:
+                estimate = estimate_columns("return", bootstrapped_iqm(shared.to_numpy().T))
+                over_seeds.append(pd.DataFrame({**labels, axis.column: shared.index, **estimate}))
+            if 1 < len(sampled) < FEWEST_FOR_AN_INTERVAL:
+                for seed, values in sampled.items():
+                    by_seed.append(
+                        pd.DataFrame({**labels, "seed": seed, axis.column: points, "return": values}).dropna()
+                    )
+    return Curves(
+        *(pd.concat(parts, ignore_index=True) if parts else pd.DataFrame() for parts in (over_seeds, by_seed))
+    )
+
+
+def _grid(first: float, last: float, scale: str) -> np.ndarray:
+    spaced = np.geomspace if scale == "log" else np.linspace
+    return np.unique(spaced(min(max(first, 1), last), last, CURVE_POINTS).round())
 
 
 def _returns(results: Results, run: pd.Series, axis: CurveAxis) -> dict[str, pd.Series]:
-    episodes = read_episodes(results.folder / run["folder"])
-    spent = episodes["steps"].to_numpy() if axis.x != "episodes" else np.arange(1, len(episodes) + 1)
-    if axis.x == "circuits":  # nearly all go to updates, which are evenly spread once they have begun
-        idle = getattr(results.configs[run["variant"]].agent, "warmup", 0)
-        spent = np.interp(spent, [min(idle, run["steps"] - 1), run["steps"]], [0, run[axis.column]])
-    episodes.index = spent
-    training = episodes["return"][episodes["finished"].to_numpy() == 1].rolling(SMOOTHING, min_periods=1).mean()
-    return {"training": training, "greedy": episodes.get("greedy_return", training.iloc[:0]).dropna()}
+    """One run's smoothed training returns and its greedy returns, indexed by what it had spent until then."""
+
+    def spent(episodes: pd.DataFrame) -> np.ndarray:
+        if axis.x == "episodes":
+            return episodes.index.to_numpy() + 1
+        if axis.x == "steps":
+            return episodes["steps"].to_numpy()
+        # Nearly all circuits go to updates, which are evenly spread once the warm-up is over.
+        warmup = min(getattr(results.configs[run["variant"]].agent, "warmup", 0), run["steps"] - 1)
+        return np.asarray(np.interp(episodes["steps"], [warmup, run["steps"]], [0, run[axis.column]]))
+
+    log = read_episodes(results.folder / run["folder"])
+    training = training_returns(log)
+    smoothed = running_mean(training["return"], SMOOTHED_EPISODES, environments_in(log))
+    greedy = log["greedy_return"].set_axis(spent(log)).dropna() if "greedy_return" in log else pd.Series()
+    return {"training": smoothed.set_axis(spent(training)).dropna(), "greedy": greedy}
 
 
 def _sampled(values: pd.Series, grid: np.ndarray) -> np.ndarray:

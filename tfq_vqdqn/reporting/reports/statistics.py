@@ -61,12 +61,13 @@ def median_with_unsolved(costs: np.ndarray) -> float:
     return float(np.median(np.nan_to_num(costs, nan=np.inf))) if len(costs) else np.nan
 
 
-def chance_of_beating(first: np.ndarray, second: np.ndarray) -> Estimate:
-    """The chance that a random seed of `first` scores higher than one of `second`; ties count half.
+def probability_of_beating(first: np.ndarray, second: np.ndarray) -> Estimate:
+    """The probability that a random seed of `first` scores higher than one of `second`; ties count half.
 
     Whatever the distributions, this varies no more than a rate over the smaller number of seeds (Birnbaum and Klose),
     so it takes that rate's interval.
     """
     ranks = stats.rankdata(np.concatenate([first, second]))[: len(first)]
-    chance, seeds = (ranks.mean() - (len(first) + 1) / 2) / len(second), min(len(first), len(second))
-    return rate(chance * seeds, seeds)._replace(value=float(chance))
+    probability = (ranks.mean() - (len(first) + 1) / 2) / len(second)
+    seeds = min(len(first), len(second))
+    return rate(probability * seeds, seeds)._replace(value=float(probability))

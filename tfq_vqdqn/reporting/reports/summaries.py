@@ -7,73 +7,123 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tfq_vqdqn.experiments.configs.schema import Config, EnvConfig
 from tfq_vqdqn.experiments.studies.results import Results
+from tfq_vqdqn.reporting.reports.names import short_names
 from tfq_vqdqn.reporting.reports.statistics import (
     Estimate,
     bootstrapped_iqm,
-    chance_of_beating,
     median_with_unsolved,
+    probability_of_beating,
     rate,
 )
+from tfq_vqdqn.reporting.reports.tables import readable
 from tfq_vqdqn.rl.evaluation.options import reaches
 
 MOST_COMPARED = 20
+PARAMETER_HEADINGS = {
+    "parameters": "parameters",
+    "circuit_parameters": "in circuit",
+    "classical_parameters": "classical",
+    "critic_parameters": "critic",
+    "trained_parameters": "all trained",
+}
 BRIEF_HEADINGS = {
     "variant": "variant",
-    "parameters": "parameters",
+    **PARAMETER_HEADINGS,
     "seeds": "seeds",
     "solved": "solved",
     "return": "final return",
+    "sampled_return": "sampled return",
     "steps_to_solve": "steps to solve",
     "all_steps_to_solve": "with evaluation",
 }
+_COSTS_OF_SOLVING = ("steps_to_solve", "episodes_to_solve", "all_steps_to_solve")
+_MEDIANS = ("evaluation_steps", "circuit_evaluations", "fit_seconds", "q_error", "optimal_share")
 
 
 def tasks(results: Results) -> dict[str, list[str]]:
-    """The variants of each environment and set of library versions. Only they can be compared."""
+    """The variants of each environment and set of library versions, by title. Only they can be compared."""
     groups: dict[str, list[str]] = {}
     for name, config in results.configs.items():
-        options = [f"{key}={json.dumps(value, default=str)}" for key, value in config.env.options.items()]
-        options += [f"{wrapper.name}{wrapper.options or ''}" for wrapper in config.env.wrappers]
-        groups.setdefault(
-            ", ".join([config.env.id, *options, *filter(None, [results.libraries.get(name)])]), []
-        ).append(name)
-    return groups
+        title = _env_text(config.env)
+        if config.test_env != config.env:
+            title += f", tested on {_env_text(config.test_env, beside=config.env)}"
+        if name in results.libraries:
+            title += f", {results.libraries[name]}"
+        groups.setdefault(title, []).append(name)
+    titles = short_names(groups)
+    return {titles[title]: names for title, names in groups.items()}
+
+
+def _env_text(env: EnvConfig, beside: EnvConfig | None = None) -> str:
+    """Its id, options and wrappers; or those of them in which it differs from the environment `beside`."""
+
+    def parts(env: EnvConfig) -> list[str]:
+        options = [f"{key}={json.dumps(value, default=str)}" for key, value in env.options.items()]
+        return [env.id, *options, *(f"{wrapper.name}{wrapper.options or ''}" for wrapper in env.wrappers)]
+
+    differing = [part for part in parts(env) if beside is None or part not in parts(beside)]
+    return ", ".join(differing or parts(env))
+
+
+def tested_on(config: Config) -> str:
+    """An environment is held out only if it is neither trained on nor used to choose the weights."""
+    if config.test_env == config.env:
+        return "training environment"
+    return "evaluation environment" if config.test_env == config.evaluation_env else "held-out environment"
+
+
+def tracks_target(config: Config) -> bool:
+    """Whether evaluations during training look for the target. If not, steps to solve would only be the budget."""
+    return config.evaluation is not None and config.evaluation.target is not None
 
 
 def summary(results: Results) -> pd.DataFrame:
+    """A row for each variant."""
     rows = []
     for name, config in results.configs.items():
         runs = results.of(name)
-        done = runs[runs["status"] == "finished"]
-        has_target, tracked = (config.target is not None, config.evaluation and config.evaluation.target is not None)
-        counted = tracked and runs["all_steps_to_solve"].count() == runs["steps_to_solve"].count()
+        finished = runs[runs["status"] == "finished"]
+        solved, judged = int(runs["solved"].sum()), 0 if config.target is None else len(runs)
         rows.append(
             {
                 "variant": name,
-                "engine": "/".join(sorted(set(done["engine"]))),
+                "engine": "/".join(sorted(set(finished["engine"]))),
+                "tested_on": tested_on(config),
                 "seeds": len(runs),
-                "failed": len(runs) - len(done),
+                "failed": len(runs) - len(finished),
                 "missing": (results.runs["variant"] == name).sum() - len(runs),
-                "parameters": done["parameters"].median(),
-                **estimate_columns("return", bootstrapped_iqm(done["mean_return"].to_numpy())),
-                "solved": runs["solved"].sum() if has_target else np.nan,
-                **estimate_columns("solve_rate", rate(int(runs["solved"].sum()), len(runs) * has_target)),
-                "ever_solved": runs["steps_to_solve"].count() if tracked else np.nan,
-                **{
-                    column: median_with_unsolved(runs[column].to_numpy()) if tracked else np.nan
-                    for column in ("steps_to_solve", "episodes_to_solve")
-                },
-                "all_steps_to_solve": median_with_unsolved(runs["all_steps_to_solve"].to_numpy())
-                if counted
-                else np.nan,
-                **{
-                    column: done[column].dropna().median()
-                    for column in ("evaluation_steps", "circuit_evaluations", "fit_seconds", "q_error", "optimal_share")
-                },
+                **{column: finished[column].dropna().median() for column in PARAMETER_HEADINGS},
+                **estimate_columns("return", bootstrapped_iqm(finished["mean_return"].to_numpy())),
+                **estimate_columns("sampled_return", bootstrapped_iqm(finished["sampled_return"].dropna().to_numpy())),
+                "solved": np.nan if config.target is None else solved,
+                **estimate_columns("solve_rate", rate(solved, judged)),
+                **{column: _median_cost(runs, column, config) for column in _COSTS_OF_SOLVING},
+                **{column: finished[column].dropna().median() for column in _MEDIANS},
             }
         )
     return results.with_axes(pd.DataFrame(rows))
+
+
+def _median_cost(runs: pd.DataFrame, column: str, config: Config) -> float:
+    is_recorded = runs[column].count() == runs["solved"].sum()  # format 1 did not count evaluation steps
+    return median_with_unsolved(runs[column].to_numpy()) if tracks_target(config) and is_recorded else np.nan
+
+
+def without_repeated_counts(summary: pd.DataFrame) -> pd.DataFrame:
+    """For reading: without the counts of parameters that are all zero, or only repeat `parameters`."""
+    repeated = [
+        column
+        for column in PARAMETER_HEADINGS
+        if column != "parameters" and (not summary[column].any() or summary[column].equals(summary["parameters"]))
+    ]
+    return summary.drop(columns=repeated)
+
+
+def brief(summary: pd.DataFrame) -> pd.DataFrame:
+    """The main columns as text, for a terminal."""
+    return readable(without_repeated_counts(summary), BRIEF_HEADINGS)
 
 
 def ranked(summary: pd.DataFrame, tasks: dict[str, list[str]]) -> pd.DataFrame:
@@ -92,12 +142,13 @@ def comparisons(results: Results) -> pd.DataFrame:
         runs = {name: results.of(name) for name in names if len(results.of(name))}
         returns = {name: own["mean_return"].fillna(-np.inf).to_numpy() for name, own in runs.items()}
         speeds = {name: -own["steps_to_solve"].fillna(np.inf).to_numpy() for name, own in runs.items()}
-        for first, second in list(combinations(runs, 2))[: None if len(runs) <= MOST_COMPARED else len(runs) - 1]:
-            timed = all(
-                getattr(results.configs[name].evaluation, "target", None) is not None for name in (first, second)
+        pairs = list(combinations(runs, 2))
+        for first, second in pairs if len(runs) <= MOST_COMPARED else pairs[: len(runs) - 1]:
+            timed = tracks_target(results.configs[first]) and tracks_target(results.configs[second])
+            sooner = (
+                probability_of_beating(speeds[first], speeds[second]) if timed else Estimate(np.nan, np.nan, np.nan)
             )
-            sooner = chance_of_beating(speeds[first], speeds[second]) if timed else Estimate(np.nan, np.nan, np.nan)
-            higher = chance_of_beating(returns[first], returns[second])
+            higher = probability_of_beating(returns[first], returns[second])
             rows.append(
                 {
                     "variant": first,
@@ -110,9 +161,13 @@ def comparisons(results: Results) -> pd.DataFrame:
 
 
 def noise(results: Results) -> pd.DataFrame:
+    """A row for each variant, device and number of shots."""
     rows = []
     for (name, device, shots), runs in results.devices.groupby(["variant", "device", "shots"], sort=False):
-        target = results.configs[str(name)].target
+        config = results.configs[str(name)]
+        target = config.target
+        # An agent that trains on a device takes its own final test there too, so it has no noiseless return.
+        noiseless = np.array([]) if config.device else results.of(str(name))["mean_return"].dropna().to_numpy()
         rows.append(
             {
                 "variant": name,
@@ -121,6 +176,7 @@ def noise(results: Results) -> pd.DataFrame:
                 "simulator": runs["simulator"].iloc[0],
                 "seeds": len(results.of(str(name))),
                 **estimate_columns("return", bootstrapped_iqm(runs["mean_return"].to_numpy())),
+                "noiseless_return": bootstrapped_iqm(noiseless).value,
                 "solved": np.nan if target is None else sum(reaches(value, target) for value in runs["mean_return"]),
                 "changed_share": runs["changed_share"].mean(),
                 "policy_shift": runs["policy_shift"].mean(),

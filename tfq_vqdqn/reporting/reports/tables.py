@@ -1,72 +1,11 @@
-"""Tables as CSV, Markdown and LaTeX. Users' names stay text in each."""
+"""Tables as CSV, Markdown and plain text. Users' names stay text in each."""
 
 import math
 import re
-import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
-
-_GREEK = {
-    unicodedata.lookup(
-        f"GREEK {'CAPITAL' if name.istitle() else 'SMALL'} LETTER {name.replace('mbda', 'mda')}"
-    ): f"\\{name}"
-    for name in [
-        "alpha",
-        "beta",
-        "gamma",
-        "delta",
-        "epsilon",
-        "zeta",
-        "eta",
-        "theta",
-        "iota",
-        "kappa",
-        "lambda",
-        "mu",
-        "nu",
-        "xi",
-        "pi",
-        "rho",
-        "sigma",
-        "tau",
-        "upsilon",
-        "phi",
-        "chi",
-        "psi",
-        "omega",
-        "Gamma",
-        "Delta",
-        "Theta",
-        "Lambda",
-        "Xi",
-        "Pi",
-        "Sigma",
-        "Phi",
-        "Psi",
-        "Omega",
-    ]
-}
-_LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "]": "{]}",
-    "*": "{*}",
-    "×": r"$\times$",
-    "−": "$-$",
-    "≤": r"$\leq$",
-    "≥": r"$\geq$",
-    "≈": r"$\approx$",
-}
-_LATEX |= {letter: f"${name}$" for letter, name in _GREEK.items()}
-# Past this many rows a table does not fit a page.
-_LONG_TABLE = 40
 
 
 def as_csv(table: pd.DataFrame) -> str:
@@ -92,17 +31,21 @@ def readable(table: pd.DataFrame, headings: Mapping[str, str]) -> pd.DataFrame:
 
 
 def number(value: Any) -> str:
+    """To three or four digits. An infinite cost means that the task was not solved."""
     if value is None or isinstance(value, str):
         return value or ""
     if not math.isfinite(value):
         return "unsolved" if value > 0 else ""
-    return (
-        f"{value:,.0f}"
-        if abs(value) >= 1000
-        else f"{value:.4g}"
-        if abs(value) >= 100
-        else f"{round(value, 12) + 0:.3g}"
-    )
+    if abs(value) >= 1000:
+        return f"{value:,.0f}"
+    if abs(value) >= 100:
+        return f"{value:.4g}"
+    return f"{round(value, 12) + 0:.3g}"  # adding 0 turns -0.0 into 0.0
+
+
+def setting_text(value: Any) -> str:
+    """An axis's value in full, since rounding could make two of them look alike."""
+    return f"{value:.10g}" if isinstance(value, float) and not math.isnan(value) else number(value)
 
 
 def as_markdown(table: pd.DataFrame) -> str:
@@ -111,16 +54,3 @@ def as_markdown(table: pd.DataFrame) -> str:
 
     rows = [list(map(escaped, table.columns)), ["---"] * len(table.columns), *table.map(escaped).to_numpy()]
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
-
-
-def as_latex(table: pd.DataFrame) -> str:
-    """Needs the booktabs package, and longtable if it has more than 40 rows."""
-
-    def line(cells: Any) -> str:
-        texts = (" ".join(cell.split()).translate(str.maketrans(_LATEX)) for cell in cells)
-        return " & ".join(re.sub(r"(?<![\w.-])-(?=\d)", "$-$", text) for text in texts) + r" \\"
-
-    kind, repeated = ("longtable", [r"\endhead"]) if len(table) > _LONG_TABLE else ("tabular", [])
-    sides = "".join("r" if table[name].str.fullmatch(r"[-+\d.,e \[\]]*|unsolved").all() else "l" for name in table)
-    head = [rf"\begin{{{kind}}}{{{sides}}}", r"\toprule", line(table.columns), r"\midrule", *repeated]
-    return "\n".join([*head, *map(line, table.to_numpy()), r"\bottomrule", rf"\end{{{kind}}}", ""])

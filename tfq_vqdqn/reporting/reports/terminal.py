@@ -9,38 +9,36 @@ from rich.table import Table
 
 
 def print_evaluations(noiseless: dict[str, Any], noisy: list[dict[str, Any]], states: bool) -> None:
+    """Takes `Evaluation.to_dict()` of each. With `states`, each device also gets a table of its states."""
     shares = {"changed_share": "actions changed", "policy_shift": "policy shift"}
-    shares, rows = {key: heading for key, heading in shares.items() if noisy and noisy[0][key] is not None}, []
+    shares = {key: heading for key, heading in shares.items() if noisy and noisy[0][key] is not None}
+    rows = []
     for result in [noiseless, *noisy]:
         interval = "{:.4g} to {:.4g}".format(*result["interval"]) if result["interval"] else ""
-        row = [
-            result.get("device", "no noise"),
-            result.get("shots") or "exact",
-            f"{result['mean_return']:.4g}",
-            interval,
-        ]
-        rows.append([*row, *(f"{result[key]:.0%}" if key in result else "" for key in shares)])
+        device, shots = result.get("device", "no noise"), result.get("shots") or "exact"
+        percentages = [f"{result[key]:.0%}" if key in result else "" for key in shares]
+        rows.append([device, shots, f"{result['mean_return']:.4g}", interval, *percentages])
     print_table(["device", "shots", "return", "95% interval", *shares.values()], rows)
-    for result in {r["device"]: r for r in sorted(noisy, key=lambda r: r["shots"] or math.inf)}.values():
-        print(
-            "{device}: qubits {layout}, depth {depth}, {two_qubit_gates} two-qubit gates, on {simulator}.".format(
-                **result
-            ),
-            end=" ",
-        )
-        needs = [state["shots_needed"] for state in result["states"] if state["visited"]]
-        if not needs:
-            print()
-        elif None in needs:
-            print(f"Noise changes the action in {needs.count(None)} of {len(needs)} visited states, at any shot count.")
-        else:
-            print(f"{max(needs):,} shots keep each visited state's action 95% of the time.")
+    by_shots = sorted(noisy, key=lambda result: result["shots"] or math.inf)
+    with_most_shots = {result["device"]: result for result in by_shots}
+    for result in with_most_shots.values():
+        circuit = "{device}: qubits {layout}, depth {depth}, {two_qubit_gates} two-qubit gates, on {simulator}."
+        print(circuit.format(**result), _shots_needed(result["states"]))
     if cut := sum(result["cut"] for result in [noiseless, *noisy]):
         print(f"The step limit cut {cut} episode(s) short.")
     for result in noisy if states and noisy[0]["states"] else []:
         print(f"\n{result['device']}, {result['shots'] or 'exact'} shots")
         headings = [key.replace("_", " ") for key in result["states"][0]]
         print_table(headings, [list(map(_cell, state.values())) for state in result["states"]])
+
+
+def _shots_needed(states: list[dict[str, Any]]) -> str:
+    needs = [state["shots_needed"] for state in states if state["visited"]]
+    if not needs:
+        return ""
+    if None in needs:
+        return f"Noise changes the action in {needs.count(None)} of {len(needs)} visited states, at any shot count."
+    return f"{max(needs):,} shots keep each visited state's action 95% of the time."
 
 
 def _cell(value: Any) -> str:
