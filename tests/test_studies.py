@@ -1,5 +1,6 @@
 import json
 import os
+import random
 import re
 import shutil
 import signal
@@ -8,13 +9,18 @@ import time
 from html.parser import HTMLParser
 
 import gymnasium as gym
+import loky
+import numpy as np
 import pandas as pd
 import pytest
-from conftest import vqdqn
+from conftest import Peak, Scripted, python, vqdqn
 from distributed import Client, LocalCluster
 
 import tfq_vqdqn as vq
 from tfq_vqdqn.experiments.studies import pools
+from tfq_vqdqn.experiments.studies.data_identity import data_digest
+from tfq_vqdqn.experiments.studies.plan import plan_study
+from tfq_vqdqn.experiments.studies.worker import run_job
 
 NAME = "=_<b>$x^$ & 5% | \\z/../"
 STUDY = {
@@ -36,7 +42,7 @@ def done(tmp_path_factory):
     return vq.study(STUDY, tmp_path_factory.mktemp("study"), workers=2, verbose=0)
 
 
-def test_a_study_runs_only_what_is_missing_and_never_mixes_configs(done, tmp_path):
+def test_a_study_runs_only_what_is_missing_and_never_mixes_configs(done, here, tmp_path):
     out = shutil.copytree(done.folder, tmp_path / "copy")
     assert (done.finished, done.failed, done.reused) == (12, 0, 0)
     assert set(done.results["engine"]) == {"fused", "table"}
@@ -44,20 +50,20 @@ def test_a_study_runs_only_what_is_missing_and_never_mixes_configs(done, tmp_pat
     assert vq.study(renamed, out, verbose=0).reused == 6
 
     shutil.rmtree(next(out.glob("runs/b-*/seed-1")))
-    changed = vq.study({**renamed, "axes": {"agent.gamma": [0.0, 0.5, 0.9]}}, out, workers=1, verbose=0)
+    changed = vq.study({**renamed, "axes": {"agent.gamma": [0.0, 0.5, 0.9]}}, out, verbose=0)
     assert (changed.finished, changed.reused, len(changed.results)) == (4, 5, 9)
-    assert episodes(done.folder).items() < episodes(out).items()  # one worker gave what two did
+    assert episodes(done.folder).items() < episodes(out).items()  # this process gave what two workers did
 
     row = changed.results.iloc[-1]  # from a recycled network
     alone = vq.train(out / row["folder"] / "config.toml", verbose=0)
     assert (alone.agent.predict([0, 1]) == vq.load(out / row["folder"]).predict([0, 1])).all()
 
 
-def test_a_rerun_keeps_every_seed_and_repairs_damaged_runs(done, tmp_path):
+def test_a_rerun_keeps_every_seed_and_repairs_damaged_runs(done, here, tmp_path):
     out = shutil.copytree(done.folder, tmp_path / "copy")
     (out / done.results["folder"][2] / "result.json").write_text("")
-    again = vq.study({**STUDY, "seeds": 2}, out, workers=1, verbose=0)
-    assert (again.finished, again.reused, len(again.results)) == (1, 11, 12)
+    again = vq.study({**STUDY, "seeds": 2}, out, verbose=0)
+    assert (again.finished, again.reused, len(again.results)) == (1, 11, 12) and len(here.jobs) == 1
 
 
 def test_devices_that_differ_only_in_seed_stay_apart(tmp_path):
@@ -134,10 +140,10 @@ def test_failures_and_crashes_are_recorded_and_counted_and_the_rest_go_on(tmp_pa
         ({"seeds": 0}, "seeds"),
     ],
 )
-def test_the_whole_study_is_checked_before_anything_is_written(change, cause, tmp_path):
+def test_the_whole_study_is_checked_before_anything_is_written(change, cause, here, tmp_path):
     with pytest.raises(ValueError, match=cause):
         vq.study({"preset": "radio-2", **change}, tmp_path / "study")
-    assert not (tmp_path / "study").exists()
+    assert not here.jobs and not (tmp_path / "study").exists()
 
 
 def test_the_report_keeps_names_as_text(done):
@@ -151,10 +157,9 @@ def test_the_report_keeps_names_as_text(done):
     assert "b" not in dict(tags) and f"{NAME}, agent.gamma=0.5" in texts
     assert [attributes["src"][:5] for tag, attributes in tags if tag == "img"] == ["data:"] * 5
     assert pd.read_csv(page.parent / "runs.csv")["variant"][0].startswith("'=")
-    assert (
-        r"=\_\textless{}b\textgreater{}\$x\textasciicircum{}\$ \& 5\% \textbar{} \textbackslash{}z"
-        in (page.parent / "summary.tex").read_text()
-    )
+    assert r"=\_\textless{}b\textgreater{}\$x\textasciicircum{}\$ \& 5\% \textbar{} \textbackslash{}z" in (
+        page.parent / "summary.tex"
+    ).read_text().replace("\\\\ ", " ")
     assert (
         len({len(re.findall(r"(?<!\\)\|", line)) for line in (page.parent / "summary.md").read_text().splitlines()})
         == 1
@@ -177,6 +182,112 @@ def test_damaged_results_are_named(done, tmp_path, name, damage, cause):
     path.write_text(damage(path.read_text()))
     with pytest.raises(ValueError, match=f"{name}.*{cause}"):
         vq.report(tmp_path / "copy")
+
+
+def test_a_study_leaves_the_callers_own_pool_alone():
+    own = loky.get_reusable_executor(1)
+    try:
+        process = own.submit(os.getpid).result()
+        with pools.local_workers(1) as workers:
+            assert workers.executor().submit(os.getpid).result() != process
+        assert own.submit(os.getpid).result() == process
+    finally:
+        own.shutdown()
+
+
+def test_workers_check_a_study_so_that_the_caller_loads_neither_cirq_nor_tensorflow():
+    source = {"preset": "cartpole", "axes": {"model.input_scale": [False, True]}}
+    result = python(f"""
+import sys
+from tfq_vqdqn.experiments.studies.study import checked_plan, read_plan, workers_for
+with workers_for(1, None) as workers:
+    plan = checked_plan(read_plan({source}, {{}}, None), workers)
+print(*(variant.config.fingerprint() for variant in plan.variants), *{{"cirq", "tensorflow"}} & sys.modules.keys())
+""")
+    checked_here = [variant.config.fingerprint() for variant in plan_study(source, {}, None).variants]
+    assert result.stdout.split() == checked_here, result.stderr
+
+
+class Prices(Scripted):
+    """Pays the numbers in a file, one after the other."""
+
+    def __init__(self, path):
+        self.prices = np.loadtxt(path, ndmin=1)
+        super().__init__(rewards=self.prices, length=2)
+
+
+def prices_study(tmp_path, **files):
+    for name, prices in files.items():
+        np.savetxt(tmp_path / name, prices)
+    source = {"env": {"id": Prices, "options": {"path": str(tmp_path / "train")}}, "agent.kind": "q-learning"}
+    test = {"episodes": 1, "env": {"options": {"path": str(tmp_path / "test")}}}
+    return vq.study(source | {"train.steps": 2, "test": test}, tmp_path / "study", seeds=1, verbose=0)
+
+
+def test_a_study_tests_on_the_held_out_environment(here, tmp_path):
+    done = prices_study(tmp_path, train=[1], test=[5])
+    assert list(done.results["mean_return"]) == [10]
+    assert "Every final test is on the held-out environment" in vq.report(done.folder).read_text()
+
+
+@pytest.mark.parametrize("name", ["train", "test"])
+def test_a_changed_data_file_makes_new_runs(here, tmp_path, name):
+    prices = np.arange(500)
+    prices_study(tmp_path, train=prices, test=prices)
+    assert prices_study(tmp_path).reused == 1
+    assert prices_study(tmp_path, **{name: [*prices[:-1], 0]}).reused == 0  # far beyond a short episode
+    assert sum(function is run_job for function, _, _ in here.jobs) == 2
+
+
+def test_a_study_that_recorded_no_data_is_kept_and_then_watched(here, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("tfq_vqdqn.experiments.studies.plan.Variant.may_read_data", False)
+        prices_study(tmp_path, train=[1], test=[1])
+    assert prices_study(tmp_path).reused == prices_study(tmp_path).reused == 1
+    assert prices_study(tmp_path, train=[2]).reused == 0
+
+
+def test_the_data_digest_sees_what_only_play_shows():
+    def paying(reward):
+        return lambda: gym.wrappers.TransformReward(Scripted(), lambda _: reward())
+
+    state = random.getstate()
+    assert data_digest(paying(lambda: 1)) != data_digest(paying(lambda: 2))
+    assert data_digest(paying(random.random)) != data_digest(paying(lambda: 2 * random.random()))
+    assert random.getstate() == state
+
+
+def test_the_data_digest_of_an_environment_that_ignores_its_seed_stays_the_same():
+    def make():
+        return Scripted(rewards=np.random.default_rng().random(3))
+
+    assert data_digest(make) == data_digest(make)
+
+
+def test_only_a_run_whose_final_test_reaches_the_target_has_steps_to_solve(here, tmp_path):
+    source = {"env": Peak, "agent.kind": "q-learning", "train.steps": 4, "evaluation.target": -3, "test.episodes": 1}
+    done = vq.study(source, tmp_path, seeds=3, verbose=0)
+    for run in done.results["folder"][1:]:  # as format 2 stored a run that met the target and then lost it
+        stored = json.loads((path := tmp_path / run / "result.json").read_text())
+        older = {key: value for key, value in stored.items() if not key.endswith("_parameters")}
+        path.write_text(json.dumps(older | {"format": 2, "solved": False, "mean_return": -4}))
+    summary = pd.read_csv(vq.report(tmp_path).parent / "summary.csv").iloc[0]
+    assert (summary["solved"], summary["steps_to_solve"], summary["tested_on"]) == (1, np.inf, "training environment")
+
+
+def test_a_report_shows_each_count_of_parameters_and_the_sampled_return(here, tmp_path):
+    source = {"preset": "default-ppo", "env": "CartPole-v1", "model.kind": "hybrid", "evaluation": False}
+    done = vq.study(source | {"train.steps": 4, "test.episodes": 1}, tmp_path, seeds=1, verbose=0)
+    path = tmp_path / done.results["folder"][0] / "result.json"
+    run = json.loads(path.read_text())
+    path.write_text(json.dumps(run | {"sampled_return": 12.5}))
+    lines = (vq.report(tmp_path).parent / "summary.md").read_text().splitlines()
+    shown = dict(zip(lines[0].split(" | "), lines[2].replace(",", "").split(" | "), strict=True))
+    counts = {"in circuit": "circuit", "classical": "classical", "critic": "critic", "all trained": "trained"}
+    assert {heading: int(shown[heading]) for heading in counts} == {
+        h: run[f"{k}_parameters"] for h, k in counts.items()
+    }
+    assert shown["sampled return"].strip("| ") == "12.5"
 
 
 def test_reproduce_quick(tmp_path):

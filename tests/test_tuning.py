@@ -1,12 +1,17 @@
+import shutil
 import tomllib
+from pathlib import Path
 
 import gymnasium as gym
+import numpy as np
 import pandas as pd
 import pytest
 from conftest import Peak, Scripted
 
 import tfq_vqdqn as vq
+from tfq_vqdqn.experiments.studies.worker import run_job
 from tfq_vqdqn.experiments.tuning import scores
+from tfq_vqdqn.experiments.tuning.space import given_space
 
 PEAK = {
     "env": Peak,
@@ -29,7 +34,7 @@ def test_a_search_finds_the_peak_prunes_and_reports_fresh_seeds(here, tmp_path):
     assert table["note"][table["status"] == "failed"].str.contains("too far").all()
     assert list(found.summary["return"]) == pytest.approx([-3, -abs(place - 3)])
     tuned_on = {seed for _, seed in tuning_runs(here)}
-    assert {seed for *_, seed in here.jobs} - tuned_on == {0, 1}
+    assert {seed for function, _, seed in here.jobs if function is run_job} == {0, 1} and min(tuned_on) > 1
 
     assert tomllib.loads((tmp_path / "best.toml").read_text())["env"]["options"]["place"] == place
     assert vq.train(tmp_path / "best.toml", verbose=0).result["mean_return"] == -abs(place - 3)
@@ -46,6 +51,65 @@ def test_a_killed_search_loses_nothing_and_ends_as_an_unbroken_one(here, tmp_pat
     again = vq.tune(source, tmp_path / "broken", trials=20, final_seeds=1, verbose=0).trials
     assert stored >= 23 and stored + len(tuning_runs(here)) == len(unbroken)
     assert again.drop(columns="seconds").equals(whole.drop(columns="seconds"))
+
+
+def quick_search(source, out, trials=2, **options):
+    return vq.tune(source, out, trials, **{"seeds": 1, "final_seeds": 1, "verbose": 0, **options})
+
+
+def test_early_trials_are_pruned_too(here, tmp_path):
+    source = PEAK | {"search": {"defaults": False, "env.options.place": {"low": 0.0, "high": 8.0}}}
+    trials = quick_search(source, tmp_path, trials=8, seeds=3).trials.set_index("trial").sort_index()
+    for number in range(3, 8):
+        earlier = sorted(trials["score"][:number])
+        assert (trials["status"][number] == "pruned") == (trials["score"][number] < earlier[2 * number // 3])
+    assert "pruned" in set(trials["status"])
+
+
+def test_only_the_fresh_seeds_work_out_q_value_errors(here, tmp_path, monkeypatch):
+    seeds = []
+    monkeypatch.setattr("tfq_vqdqn.experiments.runs.training.q_errors", lambda agent, _: seeds.append(agent.seed) or {})
+    quick_search(PEAK, tmp_path)
+    assert tuning_runs(here) and set(seeds) == {0}
+
+
+class Shifted(Scripted):
+    def __init__(self, place=0.0, peak=3):
+        super().__init__(rewards=(-abs(place - peak),), length=1)
+
+
+@pytest.mark.parametrize(("evaluation", "peak"), [(False, 3), ({"env": {"options": {"peak": 5}}}, 5)])
+def test_a_search_never_chooses_on_the_held_out_environment(here, tmp_path, evaluation, peak):
+    source = PEAK | {"env": Shifted, "evaluation": evaluation, "test.env.options.peak": 7}
+    found = quick_search(source | {"search": {"defaults": False, "env.options.place": [3, 5, 7]}}, tmp_path, trials=9)
+    places = found.trials["env.options.place"].fillna(0)
+    assert list(found.trials["mean_return"]) == list(-abs(places - peak)) and 7 in set(places)
+    assert list(found.summary["return"]) == [-7, places[0] - 7] and places[0] != 7
+
+
+def test_a_folder_takes_only_its_own_search_and_keeps_no_stale_figure(here, tmp_path):
+    quick_search(PEAK, tmp_path, trials=8)
+    best = (tmp_path / "best.toml").read_text()
+    for other, cause in [({"train.steps": 3}, "starting config"), ({"search": {"agent.gamma": [0.5]}}, "table")]:
+        with pytest.raises(ValueError, match=f"holds a search with another .*{cause}"):
+            quick_search(PEAK | other, tmp_path)
+    assert (tmp_path / "best.toml").read_text() == best and (tmp_path / "importance.png").exists()
+    quick_search(PEAK, tmp_path, trials=2)
+    assert not (tmp_path / "importance.png").exists()
+
+
+def test_a_stored_search_is_not_overwritten(here, tmp_path):
+    out = shutil.copytree(Path(__file__).parent / "stored/format-2/search", tmp_path / "search")
+    with pytest.raises(ValueError, match="another starting config"):
+        quick_search(PEAK, out)
+
+
+@pytest.mark.parametrize("log", [False, True])
+@pytest.mark.parametrize(("low", "high"), [(0.999, 0.9999), (1e-5, 0.1), (1000.0, 1000.5), (0.5, 0.99)])
+def test_rounding_leaves_a_range_a_hundred_values(low, high, log):
+    dimension = given_space({"agent.gamma": {"low": low, "high": high, "log": log}})["agent.gamma"]
+    values = {dimension.value(float(chosen)) for chosen in np.linspace(low, high, 2000)}
+    assert len(values) >= 100 and (min(values), max(values)) == (low, high) and max(map(len, map(repr, values))) < 10
 
 
 def build(env, seed, Width=1):
@@ -82,6 +146,10 @@ def test_the_usual_space_fits_each_agent(here, tmp_path, kind):
         ({"agent.gamma": 0.5}, "give a list of values"),
         ({"optimizer.learning_rates.angels": [0.1]}, "did you mean 'angles'"),
         ({"test.episodes": [1, 2]}, "cannot be searched"),
+        ({"evaluation.env.options.channels": [2]}, "cannot be searched"),
+        ({"agent.max_episode_steps": {"low": 2, "high": 20}}, "cuts the test"),
+        ({"env.options.max_episode_steps": [2, 20]}, "cuts the test"),
+        ({"env.wrappers": [[], [{"name": "TimeLimit", "max_episode_steps": 2}]]}, "cuts the test"),
         ({"defaults": False}, "no key left"),
     ],
 )

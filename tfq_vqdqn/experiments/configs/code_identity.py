@@ -8,6 +8,7 @@ import ast
 import hashlib
 import sys
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import resolve_name
@@ -25,11 +26,18 @@ _INCIDENTAL |= {"__annotations__", "__annotations_cache__", "__annotate_func__",
 
 
 class CodeIdentity:
-    """`digest` covers the values given and all code behind them. `modules` has the digest of each source file."""
+    """`digest` covers the values given and all code behind them.
+
+    Attributes:
+        modules: The digest of each source file.
+        has_user_code: Whether any of the code is the user's own.
+        has_outside_code: Whether any of it is from outside this package, gymnasium and the standard library.
+    """
 
     def __init__(self, *values: Any) -> None:
         self.modules: dict[str, str] = {}
         self.has_user_code = False
+        self.has_outside_code = False
         self._seen: dict[int, Any] = {}
         parts = [*self._describe(values), *sorted(self.modules.items())]
         self.digest = short_digest(repr(parts).encode())
@@ -46,6 +54,7 @@ class CodeIdentity:
             yield from self._describe(self._parts(value))
 
     def _parts(self, value: Any) -> Any:
+        """What makes the value what it is, as something simpler to describe."""
         if isinstance(value, ModuleType):
             self._add_module(value.__name__, root="")
             return value.__name__
@@ -77,6 +86,7 @@ class CodeIdentity:
         module = value.__module__ or ""
         if is_library(module):
             return module
+        self.has_outside_code = True
         if module != "__main__" and "<" not in value.__qualname__:
             self._add_module(module, root=module.partition(".")[0] if _is_environment(value) else "")
             return module
@@ -84,7 +94,7 @@ class CodeIdentity:
         if isinstance(value, type):
             return value.__bases__, dict(vars(value))
         named = {name: value.__globals__[name] for name in _names(value.__code__) if name in value.__globals__}
-        cells = tuple(cell.cell_contents for cell in value.__closure__ or () if "empty" not in repr(cell)[-7:])
+        cells = tuple(_closed_over(value))
         return value.__code__, value.__defaults__, value.__kwdefaults__, cells, named
 
     def _add_module(self, name: str, root: str) -> None:
@@ -136,10 +146,17 @@ def _parse(source: bytes, package: str) -> tuple[str, list[str]]:
 
 
 def _names(code: CodeType) -> Iterator[str]:
+    """The global names and attributes that the code uses, also in the functions that it defines."""
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _names(constant)
+
+
+def _closed_over(function: FunctionType) -> Iterator[Any]:
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # a variable that has no value yet
+            yield cell.cell_contents
 
 
 def _is_environment(value: Any) -> bool:

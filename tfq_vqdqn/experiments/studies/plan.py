@@ -1,25 +1,28 @@
-"""A study file as variants and seeds, all checked before anything runs."""
+"""A study file as variants and seeds."""
 
 import itertools
 import json
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
+import cloudpickle
 import numpy as np
 from pydantic import Field
 
 from tfq_vqdqn.common.settings import Count, Settings, Whole
 from tfq_vqdqn.common.user_code import place_in_user_code
-from tfq_vqdqn.experiments.configs.code_identity import CodeIdentity
+from tfq_vqdqn.experiments.configs.code_identity import CodeIdentity, short_digest
 from tfq_vqdqn.experiments.configs.environments import EnvMaker, env_maker
 from tfq_vqdqn.experiments.configs.references import as_reference, code_of
 from tfq_vqdqn.experiments.configs.schema import Config
 from tfq_vqdqn.experiments.configs.sources import Source, load_config, read_table
 from tfq_vqdqn.experiments.configs.tables import Table, dotted_key, normalised
 from tfq_vqdqn.experiments.runs.folder import is_stored_config
+from tfq_vqdqn.experiments.studies.worker import Job
 
 MAX_VARIANTS = 1000
 
@@ -36,7 +39,13 @@ STUDY_KEYS = tuple(_StudyKeys.model_fields)
 
 @dataclass(frozen=True)
 class Variant:
-    """`group` is its name in the study's file, and `axes` has its value on each axis, as a number or as text."""
+    """One config of a study, which runs on every seed.
+
+    Attributes:
+        group: Its name in the study's file, without the axes.
+        axes: Its value on each axis, as a number or as text.
+        data_digest: That of its environments' data. It is empty until a worker has played them, and for built-in ones.
+    """
 
     name: str
     config: Config
@@ -44,21 +53,38 @@ class Variant:
     code: CodeIdentity
     group: str = ""
     axes: Table = field(default_factory=dict)
+    data_digest: str = ""
+
+    @property
+    def may_read_data(self) -> bool:
+        return self.code.has_outside_code
+
+    @property
+    def code_and_data(self) -> str:
+        """One digest of both."""
+        return short_digest(f"{self.code.digest}{self.data_digest}".encode()) if self.data_digest else self.code.digest
+
+    def job(self, seed: int = 0, *arguments: Any) -> Job:
+        """Its work is the config, the environment's maker, and any further `arguments`."""
+        work = cloudpickle.dumps((self.config, self.make_env, *arguments))
+        return Job(work, seed, self.code_and_data, self.code.modules)
 
 
 class VariantMaker:
-    """Reads each piece of the user's code only once."""
+    """Makes variants from configs, and reads each piece of the user's code only once."""
 
     def __init__(self) -> None:
         self._identities: dict[tuple[int, ...], tuple[list[Any], CodeIdentity]] = {}
 
     def __call__(self, name: str, config: Config) -> Variant:
-        maker = env_maker(config.env)
+        maker = env_maker(*config.envs.values())
         code = [maker.source, *maker.wrappers]
+        code += [held_out for held_out in maker.code.values() if held_out not in code]
         if config.has_network and config.model.kind == "custom":
             code.append(code_of(config.model.factory, "model.factory"))
-        if (key := tuple(map(id, code))) not in self._identities:
-            self._identities[key] = code, CodeIdentity(*code)
+        key = tuple(map(id, code))
+        if key not in self._identities:
+            self._identities[key] = code, CodeIdentity(*code)  # keeping the code keeps its ids from being reused
         return Variant(name, config, maker, self._identities[key][1])
 
 
@@ -70,6 +96,12 @@ class Plan:
 
 
 def plan_study(source: Source, overrides: Mapping[str, Any], earlier: range | None) -> Plan:
+    """As `read_plan`, with every variant checked against its environment in this process."""
+    plan = read_plan(source, overrides, earlier)
+    return replace(plan, variants=[checked_variant(variant, len(plan.variants) > 1) for variant in plan.variants])
+
+
+def read_plan(source: Source, overrides: Mapping[str, Any], earlier: range | None) -> Plan:
     """Later layers win: the file's preset, a variant's preset, the file, the variant, the axes, `overrides`.
 
     The seeds of an `earlier` call on the same folder stay in the study, unless `overrides` gives their number.
@@ -77,57 +109,54 @@ def plan_study(source: Source, overrides: Mapping[str, Any], earlier: range | No
     if is_stored_config(source):
         raise ValueError(f"{source} belongs to a stored run: copy it elsewhere, without its seed, to study it")
     base, overrides = normalised(read_table(source)), normalised(overrides)
-    counted = "seeds" in overrides
+    seeds_are_overridden = "seeds" in overrides
     given = {key: layer.pop(key) for layer in (base, overrides) for key in STUDY_KEYS if key in layer}
-    keys = _StudyKeys(**{"first_seed": earlier.start, "seeds": len(earlier), **given} if earlier else given)
-    if earlier and not counted and keys.first_seed == earlier.start:
+    defaults = {"first_seed": earlier.start, "seeds": len(earlier)} if earlier else {}
+    keys = _StudyKeys(**defaults | given)
+    if earlier and not seeds_are_overridden and keys.first_seed == earlier.start:
         keys = keys.replace(seeds=max(keys.seeds, len(earlier)))
     axes = dict(_axes(keys.axes))
     if max(1, len(keys.variants)) * math.prod(map(len, axes.values())) > MAX_VARIANTS:
         raise ValueError(f"the study has more than {MAX_VARIANTS} variants")
     own_name = Path(source).name.removesuffix(".toml") if isinstance(source, str | Path) else "study"
 
-    configs: dict[str, Config] = {}
-    places: dict[str, Table] = {}
-    for label, variant in (keys.variants or {"": {}}).items():
-        variant = normalised(variant)
-        start = {**base, "preset": variant.pop("preset")} if "preset" in variant else base
+    make_variant = VariantMaker()
+    variants: dict[str, Variant] = {}
+    for group, changes in (keys.variants or {"": {}}).items():
+        changes = normalised(changes)
+        start = {**base, "preset": changes.pop("preset")} if "preset" in changes else base
         for values in itertools.product(*axes.values()):
             point = dict(zip(axes, values, strict=True))
-            name = (
-                ", ".join(filter(None, [label, *(f"{key}={value_text(value)}" for key, value in point.items())]))
-                or own_name
-            )
-            if name in configs:
+            parts = [group, *(f"{key}={value_text(value)}" for key, value in point.items())]
+            name = ", ".join(filter(None, parts)) or own_name
+            if name in variants:
                 raise ValueError(f"the variant {name!r} appears twice")
-            places[name] = {"group": label, "axes": {key: cell(value) for key, value in point.items()}}
-            layers = [{"engine": "auto"}, start, variant, point, overrides]
-            if "preset" in point:
-                layers[1] = {**start, "preset": point.pop("preset")}
+            cells = {key: table_cell(value) for key, value in point.items()}
+            first = {**start, "preset": point.pop("preset")} if "preset" in point else start
+            layers: list[Table] = [{"engine": "auto"}, first, changes, point, overrides]
             if any("seed" in layer for layer in layers):
                 raise ValueError("seed: a study takes seeds (how many) and first_seed, not seed")
-            configs[name] = _naming(name, load_config, *layers)
+            with _errors_naming(name):
+                variants[name] = replace(make_variant(name, load_config(*layers)), group=group, axes=cells)
+    seeds = range(keys.first_seed, keys.first_seed + keys.seeds)
+    return Plan(str(base.get("description") or own_name), list(variants.values()), seeds)
 
+
+def checked_variant(variant: Variant, among_variants: bool) -> Variant:
     from tfq_vqdqn.experiments.configs.checking import checked
 
-    make = VariantMaker()
-    variants = [
-        replace(make(name, _naming(name, checked, config, len(configs) > 1)), **places[name])
-        for name, config in configs.items()
-    ]
-    return Plan(
-        str(base.get("description") or own_name), variants, range(keys.first_seed, keys.first_seed + keys.seeds)
-    )
+    with _errors_naming(variant.name):
+        return replace(variant, config=checked(variant.config, among_variants))
 
 
-def _naming(variant: str, function: Any, *arguments: Any) -> Config:
+@contextmanager
+def _errors_naming(variant: str) -> Iterator[None]:
     try:
-        config: Config = function(*arguments)
+        yield
     except ValueError as cause:
         if place_in_user_code(cause):
             raise
         raise ValueError(f"in the variant {variant!r}: {cause}") from None
-    return config
 
 
 def _axes(table: Table, prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
@@ -141,7 +170,7 @@ def _axes(table: Table, prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
             raise ValueError(f"axes.{prefix}{key}: an axis is a list of values, got {values!r}")
 
 
-def cell(value: Any) -> Any:
+def table_cell(value: Any) -> Any:
     """A setting's value for a table: a number, or else text."""
     value = value.item() if isinstance(value, np.generic) else value
     return value if type(value) in (int, float) else value_text(value)

@@ -1,5 +1,6 @@
 """Runs a study's jobs on a process pool or on Dask, through `concurrent.futures`."""
 
+import gc
 import os
 import signal
 import threading
@@ -7,6 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Executor, Future, wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -14,25 +16,26 @@ import loky
 import psutil
 
 from tfq_vqdqn.common.settings import Count, Settings
-from tfq_vqdqn.experiments.studies.worker import Job, failure_files, run_job
+from tfq_vqdqn.experiments.studies.worker import Job, failure_files, load_libraries, run_job
 
-# The runs already fill the cores.
-_ONE_THREAD = dict.fromkeys(
-    (
-        "OMP_NUM_THREADS",
-        "OPENBLAS_NUM_THREADS",
-        "TF_NUM_INTRAOP_THREADS",
-        "TF_NUM_INTEROP_THREADS",
-        "RAYON_NUM_THREADS",
-    ),
-    "1",
-)
-
-
+_WORKER_ENVIRONMENT = {
+    # The runs already fill the cores, so each gets one thread.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "TF_NUM_INTRAOP_THREADS": "1",
+    "TF_NUM_INTEROP_THREADS": "1",
+    "RAYON_NUM_THREADS": "1",
+    # Loky replaces a worker that grows by this many bytes after its first job. Loading TensorFlow exceeds its default.
+    "LOKY_MAX_MEMORY_LEAK_SIZE": "1.5e9",
+}
+# Python's default has the garbage collector walk TensorFlow's objects again and again while they are imported.
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 _MOST_CANCELLATIONS = 10
 
 
 class _Attempt[Key](NamedTuple):
+    """A job that has been sent. `alone` says that no other runs beside it, so a crash is its own."""
+
     key: Key
     job: Job
     alone: bool = False
@@ -40,58 +43,85 @@ class _Attempt[Key](NamedTuple):
 
 
 class Workers(NamedTuple):
-    """`executor` gives a working executor, also after a crash. `size` may change, as on a growing cluster.
+    """Where jobs run.
 
-    `crash` is the error of a job that was on a worker which died, whether or not it was to blame.
+    Attributes:
+        executor: Gives an executor that works, also after a crash.
+        size: Gives the number of jobs that can run at once, which may change, as on a growing cluster.
+        crash: The error of a job that was on a worker which died, whether or not that job was to blame.
+        are_local: Whether they are new processes on this machine.
     """
 
     executor: Callable[[], Executor]
     size: Callable[[], int]
     crash: type[BaseException]
+    are_local: bool = False
+
+    def warm_up(self) -> None:
+        """Has local workers load their libraries now. One stays free to check the study meanwhile."""
+        if self.are_local:
+            for _ in range(self.size() - 1):
+                self.executor().submit(load_libraries)
 
 
 class _Pool(Settings):
     workers: Count | None
 
 
-def workers_for(count: int | None, scheduler: Any) -> AbstractContextManager[Workers]:
+def workers_for(count: int | None, scheduler: Any, runs: int | None = None) -> AbstractContextManager[Workers]:
+    """Dask's workers if there is a scheduler. Else `count` processes or one for each core, but no more than `runs`."""
     count = _Pool(workers=count).workers
-    if count and scheduler is not None:
+    if scheduler is None:
+        count = count or loky.cpu_count()
+        return local_workers(min(count, runs or count))
+    if count:
         raise ValueError("workers sets the local pool's size; with a scheduler, the cluster sets it")
-    return local_workers(count) if scheduler is None else dask_workers(scheduler)
+    return dask_workers(scheduler)
 
 
 @contextmanager
-def local_workers(count: int | None) -> Iterator[Workers]:
-    """Loky, unlike multiprocessing, works from notebooks and from scripts with no `__main__` guard."""
-    size = count or loky.cpu_count()
-    pools: list[Any] = []
-
-    def executor() -> Executor:
-        pools[:] = [loky.get_reusable_executor(size, timeout=600, env=_ONE_THREAD, initializer=_follow_parent)]
-        return pools[0]
-
-    interrupted = True
-    try:
-        yield Workers(executor, lambda: size, BrokenExecutor)
-        interrupted = False
-    finally:
-        for pool in pools:
-            pool.shutdown(kill_workers=interrupted)
+def local_workers(count: int) -> Iterator[Workers]:
+    with _ProcessPool(count) as pool:
+        yield Workers(lambda: pool, lambda: count, BrokenExecutor, are_local=True)
 
 
-def _follow_parent() -> None:
-    """Ctrl-C reaches the whole process group; the study ends its workers itself, unless it is killed."""
+class _ProcessPool(Executor):
+    """Processes of the study's own, which are replaced after a crash.
+
+    Loky, unlike multiprocessing, works from notebooks and from scripts with no `__main__` guard. Its reusable
+    executor is not used, because the caller may be using it too.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._start = partial(loky.ProcessPoolExecutor, size, env=_WORKER_ENVIRONMENT, initializer=_set_up_worker)
+        self._pool = self._start()
+
+    def submit(self, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+        try:
+            return self._pool.submit(function, *arguments, **options)
+        except BrokenExecutor:
+            self.shutdown()
+            self._pool = self._start()
+            return self._pool.submit(function, *arguments, **options)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Kills the workers: they hold no results, and TensorFlow is slow to unload."""
+        self._pool.shutdown(kill_workers=True)
+
+
+def _set_up_worker() -> None:
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    # Ctrl-C reaches the whole process group, and the study ends its workers itself.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    parent = psutil.Process().parent()
+    threading.Thread(target=_exit_with, args=[psutil.Process().parent()], daemon=True).start()
 
-    def leave_with_parent() -> None:
-        with suppress(psutil.NoSuchProcess):
-            while parent and parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
-                time.sleep(1)
-        os._exit(1)
 
-    threading.Thread(target=leave_with_parent, daemon=True).start()
+def _exit_with(parent: psutil.Process | None) -> None:
+    """So that a study that is killed leaves no workers behind."""
+    with suppress(psutil.NoSuchProcess):
+        while parent and parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(1)
+    os._exit(1)
 
 
 @contextmanager
@@ -110,7 +140,14 @@ def dask_workers(scheduler: Any) -> Iterator[Workers]:
                 raise ValueError(f"no Dask scheduler answers at {scheduler}") from None
         executor = client.get_executor(pure=False)
         stack.callback(executor.shutdown, wait=False)
-        yield Workers(lambda: executor, lambda: max(1, sum(client.nthreads().values())), KilledWorker)
+        try:
+            yield Workers(lambda: executor, lambda: max(1, sum(client.nthreads().values())), KilledWorker)
+        except Exception as error:
+            if client.status == "running" and client.scheduler_comm and not client.scheduler_comm.closed():
+                raise
+            raise ValueError(
+                "the Dask scheduler no longer answers. Finished runs are stored: run the same command again to go on"
+            ) from error
 
 
 def run_jobs[Key](

@@ -24,12 +24,24 @@ _loaded: dict[str, str] = {}
 
 
 class Job(NamedTuple):
-    """`work` is the config and the environment's maker, pickled, to import nothing until `modules` are checked."""
+    """What a worker is sent.
+
+    Attributes:
+        work: The config and the environment's maker. It is pickled, so that nothing is imported before `modules`
+            have been checked.
+        code: The digest of the user's code and data.
+        modules: The digest of each of the user's source files.
+    """
 
     work: bytes
     seed: int
     code: str
     modules: dict[str, str]
+
+
+def load_libraries() -> None:
+    """Imports what every run needs, which takes seconds."""
+    importlib.import_module("tfq_vqdqn.experiments.runs.training")
 
 
 def run_job(job: Job) -> dict[str, bytes]:
@@ -53,8 +65,11 @@ def run_job(job: Job) -> dict[str, bytes]:
 def opened(job: Job) -> Iterator[Any]:
     """The job's work, with warnings off, since each would come once for every seed."""
     _use_same_source(job.modules)
-    with warnings.catch_warnings(action="ignore"):
-        yield cloudpickle.loads(job.work)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield cloudpickle.loads(job.work)
+    finally:
+        sys.stdout.flush()  # a local worker is killed at the end, which would lose what the user's code printed
 
 
 def _use_same_source(modules: dict[str, str]) -> None:

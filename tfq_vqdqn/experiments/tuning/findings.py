@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 from optuna.trial import create_trial
 
 from tfq_vqdqn.common.figure import Figure
-from tfq_vqdqn.experiments.studies.plan import cell
+from tfq_vqdqn.experiments.studies.plan import table_cell
 from tfq_vqdqn.experiments.tuning.search import Search
 from tfq_vqdqn.reporting.pictures.style import line_style, literal, panels
 
@@ -28,7 +28,7 @@ def ranked_table(search: Search) -> pd.DataFrame:
                 "status": trial.status,
                 "seeds": len(trial.results),
                 **{key: trial.mean(key) for key in ("score", "mean_return", "parameters", "seconds")},
-                **{key: cell(value) for key, value in values.items()},
+                **{key: table_cell(value) for key, value in values.items()},
                 "note": "the starting config" if trial is search.start else trial.reason,
             }
         )
@@ -42,13 +42,13 @@ def progress_figure(table: pd.DataFrame) -> Figure:
     table = table.set_index("trial").sort_index()
     figure, (panel,) = panels(width=7.5, height=4)
     looks = {
-        "pruned": ("x", "0.6"),
-        "complete": ("o", line_style(0)["color"]),
-        "finalist": ("*", line_style(1)["color"]),
+        "pruned": {"marker": "x", "color": "0.6", "markersize": 5},
+        "complete": {"marker": "o", "color": line_style(0)["color"], "markersize": 5},
+        "finalist": {"marker": "*", "color": line_style(1)["color"], "markersize": 10},
     }
-    for status, (marker, colour) in looks.items():
+    for status, look in looks.items():
         if len(rows := table[table["status"] == status]):
-            panel.plot(rows["mean_return"], marker, color=colour, markersize=5 + 5 * (marker == "*"), label=status)
+            panel.plot(rows["mean_return"], linestyle="none", label=status, **look)
     best = table["mean_return"].where(table["status"] != "pruned").cummax().ffill()
     panel.step(best.index, best, where="post", color="black", linewidth=1, label="best so far")
     panel.set(xlabel="trial", ylabel="final return, on the tuning seeds")
@@ -71,7 +71,7 @@ def importance_figure(search: Search) -> Figure | None:
     figure, (panel,) = panels(width=7.5, height=1.2 + 0.28 * len(shares))
     panel.barh(range(len(shares)), list(shares.values()), 0.6, color=line_style(0)["color"])
     panel.set_yticks(range(len(shares)), list(map(literal, shares)), fontsize=9)
-    panel.set(xlabel="share in what sets the best quarter of trials apart", ylim=(len(shares) - 0.5, -0.5))
+    panel.set(xlabel="importance for being in the best quarter of trials", ylim=(len(shares) - 0.5, -0.5))
     return figure
 
 

@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import cloudpickle
 import numpy as np
 
 from tfq_vqdqn.common.files import write_text
@@ -19,25 +19,27 @@ from tfq_vqdqn.experiments.studies.worker import FAILURE, Job, failure_files, op
 
 _SCORE = "score.json"
 # The share of a score that is the mean return during training. It tells apart runs that end alike.
-_WEIGHT_OF_THE_WAY = 0.05
+_TRAINING_RETURN_WEIGHT = 0.05
 _FAILURES_TO_GIVE_UP = 10
 
 
 class Candidate:
-    """A config that is not yet checked, which a worker does. Those with equal `key`s give equal results."""
+    """A trial's config, which a worker will check and run. Candidates with equal `key`s give equal results."""
 
     def __init__(self, variant: Variant, max_parameters: int | None) -> None:
-        self.variant, self._cap = variant, max_parameters
-        identity = variant.config.fingerprint(), variant.code.digest, folder.library_versions(), max_parameters
+        self._variant, self._max_parameters = variant, max_parameters
+        identity = variant.config.fingerprint(), variant.code_and_data, folder.library_versions(), max_parameters
         self.key = short_digest(json.dumps(identity, sort_keys=True).encode())
 
     def job(self, seed: int) -> Job:
-        config, code = self.variant.config, self.variant.code
-        config = config.replace(test=config.test.replace(devices=(), shots=()))
-        return Job(cloudpickle.dumps((config, self.variant.make_env, self._cap)), seed, code.digest, code.modules)
+        config = self._variant.config
+        without_devices = config.replace(test=config.test.replace(devices=(), shots=()))
+        return replace(self._variant, config=without_devices).job(seed, self._max_parameters)
 
 
-class Wanted(NamedTuple):
+class TrialRun(NamedTuple):
+    """One seed of a candidate."""
+
     candidate: Candidate
     seed: int
 
@@ -47,25 +49,26 @@ class Wanted(NamedTuple):
 
 
 class Scores:
-    """Each run's "score", "mean_return", "parameters" and "seconds"; or why it was "refused"; or its "error".
+    """The results of a search's runs, each stored as it arrives.
 
-    Each is stored as it arrives, but for errors, which a later call tries again.
+    A result has the keys "score", "mean_return", "parameters" and "seconds". If the config cannot run it has only
+    "refused", and if the run failed, "error". Errors are not stored, so that a later call tries again.
     """
 
-    def __init__(self, home: Path, workers: Workers) -> None:
-        self._home, self._workers = home, workers
+    def __init__(self, path: Path, workers: Workers) -> None:
+        self._path, self._workers = path, workers
         self._known: dict[str, dict[str, Any]] = {}
         self._failures: list[str] = []
 
-    def get(self, run: Wanted) -> dict[str, Any] | None:
+    def get(self, run: TrialRun) -> dict[str, Any] | None:
         if run.name not in self._known:
             try:
-                self._known[run.name] = folder.read_json(self._home / f"{run.name}.json")
+                self._known[run.name] = folder.read_json(self._path / f"{run.name}.json")
             except (FileNotFoundError, folder.Damaged):
                 return None
         return self._known[run.name]
 
-    def complete(self, wanted: Callable[[], Iterable[Wanted]]) -> None:
+    def complete(self, wanted: Callable[[], Iterable[TrialRun]]) -> None:
         """Runs what is missing of `wanted()`, in its order, and asks again after each result."""
         sent: set[str] = set()
 
@@ -78,7 +81,7 @@ class Scores:
         for name, files in run_jobs(jobs, self._workers, score_job, ahead=2):
             self._known[name] = result = json.loads(files.get(_SCORE) or files[FAILURE])
             if FAILURE not in files:
-                write_text(self._home / f"{name}.json", files[_SCORE].decode())
+                write_text(self._path / f"{name}.json", files[_SCORE].decode())
                 continue
             self._failures.append(result["error"])
             if len(self._failures) == len(self._known) == _FAILURES_TO_GIVE_UP:
@@ -87,13 +90,14 @@ class Scores:
 
 def score_job(job: Job) -> dict[str, bytes]:
     try:
-        with opened(job) as (config, make_env, cap):
-            return {_SCORE: folder.as_json(_score(config.replace(seed=job.seed), make_env, cap, job.code)).encode()}
+        with opened(job) as (config, make_env, max_parameters):
+            result = _score(config.replace(seed=job.seed), make_env, max_parameters, job.code)
+        return {_SCORE: folder.as_json(result).encode()}
     except Exception as error:
         return failure_files(error)
 
 
-def _score(config: Config, make_env: EnvMaker, cap: int | None, code: str) -> dict[str, Any]:
+def _score(config: Config, make_env: EnvMaker, max_parameters: int | None, code: str) -> dict[str, Any]:
     from tfq_vqdqn.experiments.configs.checking import checked
     from tfq_vqdqn.experiments.runs.building import build_agent
     from tfq_vqdqn.experiments.runs.training import train_and_test
@@ -104,16 +108,19 @@ def _score(config: Config, make_env: EnvMaker, cap: int | None, code: str) -> di
         return {"refused": str(obstacle)}
     with make_env() as env:
         agent = build_agent(config, env, recycle=code)
-        if cap and agent.count_params() > cap:
+        if max_parameters and agent.count_params() > max_parameters:
             return {"refused": f"its {agent.count_params()} parameters are more than max_parameters"}
-        log, result = train_and_test(agent, env, make_env, config)
+        log, result = train_and_test(agent, env, make_env, config, diagnostics=False)
     final = result["mean_return"]
-    score = final + _WEIGHT_OF_THE_WAY * (_mean_on_the_way(log, config, final) - final)
+    score = final + _TRAINING_RETURN_WEIGHT * (_training_return(log, config, final) - final)
     return {"score": score, "mean_return": final, "parameters": result["parameters"], "seconds": result["fit_seconds"]}
 
 
-def _mean_on_the_way(log: dict[str, list[Any]], config: Config, final: float) -> float:
-    """Of the greedy returns if there are any, over the whole budget. A run that stopped early keeps its result."""
+def _training_return(log: dict[str, list[Any]], config: Config, final: float) -> float:
+    """The mean return during training: of greedy evaluations if there are any, else of the training episodes.
+
+    A run that stopped early counts its final return for the rest of its budget.
+    """
     greedy = np.array(log.get("greedy_return", []), float)
     returns = greedy[~np.isnan(greedy)] if not np.isnan(greedy).all() else log["return"]
     used = config.train.share_used(log["steps"][-1], len(log["steps"]))

@@ -1,7 +1,8 @@
 """Chooses trials, prunes them and picks the winner.
 
-Every choice rests only on the trials that are `window` or more before it. So the outcome does not depend on which
-run ends first, and a search that was killed finds its way back by making the same choices from the stored scores.
+A trial's settings rest only on the trials that are `window` or more before it, and whether it is pruned rests on all
+that are before it. So the outcome does not depend on which run ends first, and a search that was killed resumes by
+making the same choices from the stored scores.
 """
 
 import math
@@ -9,30 +10,38 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import takewhile
 from statistics import fmean
 from typing import Any
 
 import optuna
 from optuna.trial import TrialState
 
-from tfq_vqdqn.experiments.tuning.scores import Candidate, Scores, Wanted
+from tfq_vqdqn.experiments.tuning.scores import Candidate, Scores, TrialRun
 from tfq_vqdqn.experiments.tuning.space import Space
 
 # Past any study's seeds, so that none of those is ever tuned on.
 FIRST_SEED = 1_000_000
 _FINALISTS = 4
+_FEWEST_TO_PRUNE_BY = 3
 # Trials that cannot run are not counted, up to this many for each that is asked for.
 _MOST_REFUSED = 20
 
 
 @dataclass
 class Trial:
-    """`results` are those of its seeds so far. `bars` has the score to reach after each number of them."""
+    """One point of the space.
+
+    Attributes:
+        thresholds: For a number of seeds, the mean score below which the trial is pruned after that many.
+        results: Those of its seeds so far.
+        status: "running", then "complete", "pruned", "failed" or "refused". The best complete ones become "finalist".
+    """
 
     point: dict[str, Any]
     candidate: Candidate | None
     proposal: optuna.Trial | None = None
-    bars: dict[int, float] = field(default_factory=dict)
+    thresholds: dict[int, float] = field(default_factory=dict)
     results: list[dict[str, Any]] = field(default_factory=list)
     status: str = "running"
     reason: str = ""
@@ -57,6 +66,7 @@ class Search:
     ) -> None:
         self.space, self._make, self._scores = space, make, scores
         self._budget, self._seeds, self._window = trials, seeds, window
+        # The numbers of seeds after which a trial is judged: 1, 3, 9 and so on, and all.
         self._rungs = sorted({min(seeds, 3**power) for power in range(seeds.bit_length() + 1)})
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         with warnings.catch_warnings(action="ignore"):  # that these options are experimental
@@ -70,7 +80,7 @@ class Search:
     def run(self, on_progress: Callable[[], None]) -> Trial:
         """The winner: the best few get as many seeds again, since the very best score is partly luck."""
 
-        def wanted() -> list[Wanted]:
+        def wanted() -> list[TrialRun]:
             runs = self._advance()
             on_progress()
             return runs
@@ -86,7 +96,7 @@ class Search:
             trial.status = "finalist"
         return max(finalists, key=Trial.mean)
 
-    def _advance(self) -> list[Wanted]:
+    def _advance(self) -> list[TrialRun]:
         """Goes as far as the known scores allow, and returns the runs that it waits for."""
         while True:
             while len(self._open) < self._window and self._may_ask():
@@ -104,36 +114,48 @@ class Search:
         proposal = self._study.ask({key: dimension.distribution for key, dimension in self.space.items()})
         point = {key: self.space[key].value(chosen) for key, chosen in proposal.params.items()}
         try:
-            return Trial(point, self._make(point), proposal, self._bars())
+            return Trial(point, self._make(point), proposal)
         except ValueError as obstacle:
             return Trial(point, None, proposal, status="refused", reason=str(obstacle))
 
-    def _bars(self) -> dict[int, float]:
-        """A trial goes on if it is as good as the best third of the earlier ones were at that point."""
-        earlier = {rung: [t.mean(seeds=rung) for t in self.trials if len(t.results) >= rung] for rung in self._rungs}
-        enough = {rung: sorted(scores) for rung, scores in earlier.items() if len(scores) >= 3 and rung < self._seeds}
-        return {rung: scores[2 * len(scores) // 3] for rung, scores in enough.items()}
-
-    def _follow(self, trial: Trial) -> list[Wanted]:
+    def _follow(self, trial: Trial) -> list[TrialRun]:
+        """Moves an open trial on as far as the known scores allow, and returns the runs that it needs next."""
+        if trial.status != "running":
+            return []
         for rung in self._rungs:
-            if trial.status != "running":
-                return []
             if missing := list(self._missing(trial, rung)):
                 return missing
-            for result in trial.results:
-                if "score" not in result:
-                    trial.status = "refused" if "refused" in result else "failed"
-                    trial.reason = result.get("refused") or result["error"]
-            if trial.status == "running" and trial.mean(seeds=rung) < trial.bars.get(rung, -math.inf):
-                trial.status = "pruned"
-        trial.status = "complete" if trial.status == "running" else trial.status
+            if unscored := [result for result in trial.results if "score" not in result]:
+                trial.status = "refused" if "refused" in unscored[0] else "failed"
+                trial.reason = unscored[0].get("refused") or unscored[0]["error"]
+                return []
+            if rung < self._seeds:
+                if (threshold := self._threshold(trial, rung)) is None:
+                    return []
+                if trial.mean(seeds=rung) < threshold:
+                    trial.status = "pruned"
+                    return []
+        trial.status = "complete"
         return []
 
-    def _missing(self, trial: Trial, seeds: int) -> Iterator[Wanted]:
-        """Takes in those results of its first seeds that have come."""
+    def _threshold(self, trial: Trial, rung: int) -> float | None:
+        """The score that the best third of the earlier trials had after `rung` seeds; None until all are known."""
+        if rung not in trial.thresholds:
+            earlier = [*self.trials, *takewhile(lambda other: other is not trial, self._open)]
+            if any(other.status == "running" and len(other.results) < rung for other in earlier):
+                return None
+            scores = sorted(
+                other.mean(seeds=rung) for other in earlier if other.status != "refused" and len(other.results) >= rung
+            )
+            trial.thresholds[rung] = scores[2 * len(scores) // 3] if len(scores) >= _FEWEST_TO_PRUNE_BY else -math.inf
+        return trial.thresholds[rung]
+
+    def _missing(self, trial: Trial, seeds: int) -> Iterator[TrialRun]:
+        """Yields the runs of its first `seeds` that have no result yet, and adds those that have to the trial."""
         assert trial.candidate
         for number in range(len(trial.results), seeds):
-            if not (result := self._scores.get(run := Wanted(trial.candidate, FIRST_SEED + number))):
+            run = TrialRun(trial.candidate, FIRST_SEED + number)
+            if not (result := self._scores.get(run)):
                 yield run
             elif number == len(trial.results):
                 trial.results.append(result)

@@ -1,5 +1,6 @@
 """The keys that a search varies, and their ranges."""
 
+import math
 import tomllib
 from collections.abc import Iterator, Mapping
 from importlib import resources
@@ -14,7 +15,7 @@ from tfq_vqdqn.experiments.configs.schema import Config
 from tfq_vqdqn.experiments.configs.tables import dotted_key
 
 # A trial cannot choose how it is judged.
-_FIXED = ("seed", "preset", "engine", "description", "test")
+_FIXED = ("seed", "preset", "engine", "description", "test", "evaluation.env")
 
 
 class SearchOptions(Settings):
@@ -37,12 +38,13 @@ class _Range(Settings):
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
         if self.low >= self.high or (self.log and self.low <= 0):
-            raise ValueError(f"needs {'0 < ' * self.log}low < high, got {self.low:g} and {self.high:g}")
+            order = "0 < low < high" if self.log else "low < high"
+            raise ValueError(f"needs {order}, got {self.low:g} and {self.high:g}")
         return self
 
 
 class Dimension(NamedTuple):
-    """Optuna chooses a number, which is a place among `choices` if there are any."""
+    """One key's range. Optuna chooses a number, which is an index into `choices` if there are any."""
 
     distribution: BaseDistribution
     choices: list[Any] | None = None
@@ -50,8 +52,8 @@ class Dimension(NamedTuple):
     def value(self, chosen: Any) -> Any:
         if self.choices:
             return self.choices[chosen]
-        if isinstance(bounds := self.distribution, FloatDistribution):  # with few enough digits to read
-            return min(max(float(f"{chosen:.3g}"), bounds.low), bounds.high)
+        if isinstance(self.distribution, FloatDistribution):
+            return _rounded(chosen, self.distribution)
         return chosen
 
     def examples(self) -> list[Any]:
@@ -61,10 +63,18 @@ class Dimension(NamedTuple):
 Space = dict[str, Dimension]
 
 
+def _rounded(value: float, bounds: FloatDistribution) -> float:
+    """To three significant digits, or as many more as leave the range a hundred different values."""
+    width = value * math.log(bounds.high / bounds.low) if bounds.log else bounds.high - bounds.low
+    scale = min(abs(value), width) or width
+    decimals = 2 - math.floor(math.log10(scale))
+    return min(max(round(value, decimals), bounds.low), bounds.high)
+
+
 def given_space(table: Mapping[str, Any]) -> Space:
     space = {key: _dimension(key, entry) for key, entry in _entries(table)}
     for key in space:
-        if key.partition(".")[0] in _FIXED:
+        if any(f"{key}.".startswith(f"{fixed}.") for fixed in _FIXED):
             raise ValueError(f"search.{key}: this cannot be searched; set it in the config")
     return space
 
@@ -103,6 +113,7 @@ def _exploration(config: Config, held: list[str]) -> dict[str, Any]:
 
 
 def _overlap(key: str, other: str) -> bool:
+    """Whether the dotted keys are equal, or one lies within the other."""
     return f"{key}.".startswith(f"{other}.") or other.startswith(f"{key}.")
 
 

@@ -1,7 +1,7 @@
 """Tunes a config, and then measures the winner on fresh seeds."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,30 +10,31 @@ import tomli_w
 from pydantic import Field
 
 from tfq_vqdqn.common.display import Rows, Summarised
-from tfq_vqdqn.common.files import is_empty, locked, write_text
+from tfq_vqdqn.common.files import locked, write_text
 from tfq_vqdqn.common.progress import progress_bar
 from tfq_vqdqn.common.settings import Count, Settings, Whole
 from tfq_vqdqn.common.user_code import place_in_user_code
 from tfq_vqdqn.experiments.configs.checking import checked
+from tfq_vqdqn.experiments.configs.schema import Config
 from tfq_vqdqn.experiments.configs.sources import Source, load_config, load_table, read_table
 from tfq_vqdqn.experiments.configs.tables import Table, dotted_key, dotted_keys, normalised
 from tfq_vqdqn.experiments.runs import folder
 from tfq_vqdqn.experiments.runs.run import load_source
 from tfq_vqdqn.experiments.studies.plan import STUDY_KEYS, Plan, VariantMaker
-from tfq_vqdqn.experiments.studies.pools import workers_for
+from tfq_vqdqn.experiments.studies.pools import Workers, workers_for
+from tfq_vqdqn.experiments.studies.preparing import with_data_digests
 from tfq_vqdqn.experiments.studies.results import read_results
 from tfq_vqdqn.experiments.studies.study import run_plan
-from tfq_vqdqn.experiments.tuning import findings
+from tfq_vqdqn.experiments.tuning import findings, manifest
 from tfq_vqdqn.experiments.tuning.scores import Candidate, Scores
 from tfq_vqdqn.experiments.tuning.search import Search
 from tfq_vqdqn.experiments.tuning.space import SearchOptions, Space, given_space, usual_space
-from tfq_vqdqn.reporting.reports.summaries import BRIEF_HEADINGS, summary
-from tfq_vqdqn.reporting.reports.tables import as_csv, readable
+from tfq_vqdqn.reporting.reports.summaries import brief, summary
+from tfq_vqdqn.reporting.reports.tables import as_csv
 
-MANIFEST = "search.json"
-_LEAST_WINDOW = 8
-# So that the luck of a few episodes picks no winner.
+# The length of a trial's test, unless the config sets one, so that the luck of a few episodes picks no winner.
 _TEST_STEPS = 10_000
+_TWIN = "-twin"
 
 
 class _Budget(Settings):
@@ -62,7 +63,7 @@ class Tuning(Summarised):
     summary: pd.DataFrame
 
     def described(self) -> tuple[str, Rows]:
-        table = readable(self.summary, BRIEF_HEADINGS)
+        table = brief(self.summary)
         return f"The search in {self.folder}, measured on fresh seeds", [list(table.columns), *table.to_numpy()]
 
 
@@ -86,14 +87,23 @@ def tune(
         vq.train(found.best)
 
     Args:
+        source: The starting config. Its [search] table gives ranges, beside or in place of the usual ones.
         out: The search's folder. Calling again goes on from there, also with more trials.
+        trials: Settings to try, the starting ones included.
         seeds: Runs in each trial that is not pruned.
         final_seeds: Fresh seeds on which the winner and the starting config are measured.
         twin: Then give the winner's classical twin a search of the same size.
         seed: Seeds the choice of trials.
-        workers, scheduler: As for `study`.
+        workers, scheduler, verbose: As for `study`.
         overrides: Keys to change in the starting config. They are not searched, unless [search] names them.
         code: As for `train`.
+
+    Returns:
+        The winning config, the ranked trials, and the winner's results on fresh seeds. Trials are scored on
+        `evaluation.env` if the config has one, and never on `test.env`, which only the fresh seeds play.
+
+    Raises:
+        ValueError: Before any run starts, if a range cannot be searched or `out` holds another search.
     """
     budget, out = _Budget(trials=trials, seeds=seeds, final_seeds=final_seeds, seed=seed), Path(out)
     if code or folder.is_stored_config(source):
@@ -104,38 +114,85 @@ def tune(
     if twin and not start_config.quantum:
         raise ValueError("twin: a classical twin is matched to a circuit, and this config trains none")
     space = _space(start, own, held, options)
-    if not is_empty(out) and not (out / MANIFEST).exists():
-        raise ValueError(f"{out} holds other files than a search: choose another folder")
+    manifest.check_holds_a_search(out)
 
-    with workers_for(workers, scheduler) as running, locked(out):
-        if not (out / MANIFEST).exists():
-            write_text(out / MANIFEST, folder.as_json({"window": max(_LEAST_WINDOW, 2 * running.size())}))
-        window = folder.read_json(out / MANIFEST)["window"]
-        scores, variant = Scores(out / "scores", running), VariantMaker()
-
-        def search(base: Table, space: Space, cap: int | None, suffix: str) -> tuple[Table, Table, pd.DataFrame]:
-            def make(point: Table) -> Candidate:
-                return Candidate(variant("", load_config(base, point)), cap)
-
-            found = Search(space, make, scores, budget.trials, budget.seeds, window, budget.seed)
-            with progress_bar(hidden=not verbose) as bar:
-                task = bar.add_task(f"trials{suffix}", total=budget.trials, status="")
-                winner = found.run(lambda: bar.update(task, completed=len(found.trials), status=_status(found)))
-            best = load_table(base, winner.point)
-            return best, winner.point, _write_findings(out, suffix, best, found)
-
-        best, changes, table = search(start, space, options.max_parameters, "")
-        final, best_twin = {"starting config": start, "tuned": best}, None
+    with workers_for(workers, scheduler) as pool, locked(out):
+        identity = manifest.search_identity(checked(load_config(start)), space, options.max_parameters, budget.seed)
+        tuner = _Tuner(out, pool, budget, manifest.claim_folder(out, identity, pool.size()), verbose)
+        best, changes, table = tuner.search(start, space, options.max_parameters)
+        winners, best_twin = {manifest.STARTING_CONFIG: start, "tuned": best}, None
         if twin:
             own = {key: dimension for key, dimension in own.items() if not key.startswith("model.")}
             base = _twin_of(start, best)
-            final["tuned classical twin"] = best_twin = search(base, _space(base, own, held, options), None, "-twin")[0]
-        variants = [variant(name, checked(load_config(table), among_variants=True)) for name, table in final.items()]
-        with locked(out / "final"):
-            run_plan(Plan("The search's winners", variants, range(budget.final_seeds)), out / "final", running, verbose)
-        fresh = summary(read_results(out / "final"))
-        write_text(out / "summary.csv", as_csv(fresh))
+            best_twin, _, _ = tuner.search(base, _space(base, own, held, options), suffix=_TWIN)
+            winners["tuned classical twin"] = best_twin
+        else:
+            _remove_findings(out, _TWIN)  # an earlier call's twin was matched to that call's winner
+        fresh = tuner.measure(winners)
     return Tuning(out, best, best_twin, changes, table, fresh)
+
+
+class _Tuner:
+    """Runs the searches of one folder, and the study of their winners."""
+
+    def __init__(self, out: Path, workers: Workers, budget: _Budget, window: int, verbose: int) -> None:
+        self._out, self._workers, self._budget, self._window, self._verbose = out, workers, budget, window, verbose
+        self._scores = Scores(out / manifest.SCORES, workers)
+        self._make_variant = VariantMaker()
+
+    def search(
+        self, start: Table, space: Space, max_parameters: int | None = None, suffix: str = ""
+    ) -> tuple[Table, Table, pd.DataFrame]:
+        """The winning config, its values of the searched keys, and the ranked trials."""
+        budget, start_config = self._budget, load_config(start)
+        (sample,) = with_data_digests([self._make_variant("", _as_trial(start_config, start_config))], self._workers)
+
+        def candidate(point: Table) -> Candidate:
+            variant = self._make_variant("", _as_trial(load_config(start, point), start_config))
+            return Candidate(replace(variant, data_digest=sample.data_digest), max_parameters)
+
+        search = Search(space, candidate, self._scores, budget.trials, budget.seeds, self._window, budget.seed)
+        with progress_bar(hidden=not self._verbose) as bar:
+            task = bar.add_task(f"trials{suffix}", total=budget.trials, status="")
+            winner = search.run(lambda: bar.update(task, completed=len(search.trials), status=_status(search)))
+        best = load_table(start, winner.point)
+        return best, winner.point, _write_findings(self._out, suffix, best, search)
+
+    def measure(self, winners: Mapping[str, Table]) -> pd.DataFrame:
+        """Their summary on seeds that no trial has used."""
+        configs = {name: checked(load_config(table), among_variants=True) for name, table in winners.items()}
+        variants = [self._make_variant(name, config) for name, config in configs.items()]
+        plan, final = (
+            Plan("The search's winners", variants, range(self._budget.final_seeds)),
+            self._out / manifest.FINAL,
+        )
+        with locked(final):
+            run_plan(plan, final, self._workers, self._verbose)
+        fresh = summary(read_results(final))
+        write_text(self._out / "summary.csv", as_csv(fresh))
+        return fresh
+
+
+def _as_trial(config: Config, start: Config) -> Config:
+    """The config as a trial runs it: its test is on `evaluation.env`, so that `test.env` has no say in any choice.
+
+    Raises if its episodes would be cut elsewhere than the starting config's.
+    """
+    _check_same_episode_length(config, start)
+    validation = start.evaluation.env if start.evaluation else None
+    return config.replace(test=config.test.replace(env=validation))
+
+
+def _check_same_episode_length(config: Config, start: Config) -> None:
+    def limits(config: Config) -> list[Any]:
+        options = [dict(config.agent), config.env.options, *(wrapper.options for wrapper in config.env.wrappers)]
+        return [table["max_episode_steps"] for table in options if table.get("max_episode_steps") is not None]
+
+    if limits(config) != limits(start):
+        raise ValueError(
+            "max_episode_steps cuts the test's episodes too, so trials that differ in it cannot be compared: "
+            "set it in the config"
+        )
 
 
 def _read(source: Any, overrides: Mapping[str, Any]) -> tuple[Table, SearchOptions, Space, list[str]]:
@@ -155,6 +212,7 @@ def _read(source: Any, overrides: Mapping[str, Any]) -> tuple[Table, SearchOptio
 
 def _space(base: Table, own: Space, held: list[str], options: SearchOptions) -> Space:
     """Tries each value that the user gave, so that a mistake shows before any run."""
+    start = load_config(base)
     for key, dimension in own.items():
         problems = [_problem(base, {key: value}) for value in dimension.examples()]
         # A value may need those of other keys, as a small memory needs a small batch.
@@ -162,12 +220,19 @@ def _space(base: Table, own: Space, held: list[str], options: SearchOptions) -> 
             raise ValueError(f"search.{key}: {problems[0]}")
         if mistaken := [problem for problem in problems if problem.startswith(f"{key}: ") and "unknown" not in problem]:
             raise ValueError(f"search.{mistaken[0]}")
-    if not (space := (usual_space(checked(load_config(base)), held) if options.defaults else {}) | own):
+        for value in [value for value, problem in zip(dimension.examples(), problems, strict=True) if not problem]:
+            try:
+                _check_same_episode_length(load_config(base, {key: value}), start)
+            except ValueError as cause:
+                raise ValueError(f"search.{key}: {cause}") from None
+    space = usual_space(checked(start), held) | own if options.defaults else own
+    if not space:
         raise ValueError("search: there is no key left to search")
     return space
 
 
 def _problem(base: Table, point: Table) -> str:
+    """Why the config cannot take these values, or nothing if it can."""
     try:
         config = load_config(base, point)
         if any(key.startswith(("env.", "model.options", "optimizer.learning_rates")) for key in point):
@@ -190,15 +255,23 @@ def _status(search: Search) -> str:
 
 
 def _write_findings(out: Path, suffix: str, best: Table, search: Search) -> pd.DataFrame:
-    config = checked(given := load_config(best), among_variants=True)
+    given = load_config(best)
+    config = checked(given, among_variants=True)
     # The model stays as it was given, so that what follows from the task still does.
     written = config.replace(**({"model": given.model} if given.has_network else {})).to_table()
     del written["seed"]
     written["description"] = "Found by vqdqn tune."
+    _remove_findings(out, suffix)  # an earlier call may have had a figure that this one lacks
     write_text(out / f"best{suffix}.toml", tomli_w.dumps(written))
-    write_text(out / f"trials{suffix}.csv", as_csv(table := findings.ranked_table(search)))
+    table = findings.ranked_table(search)
+    write_text(out / f"trials{suffix}.csv", as_csv(table))
     figures = {"progress": findings.progress_figure(table), "importance": findings.importance_figure(search)}
     for name, figure in figures.items():
         if figure:
             figure.write(out / f"{name}{suffix}.png", out / f"{name}{suffix}.pdf")
     return table
+
+
+def _remove_findings(out: Path, suffix: str) -> None:
+    for name in ("best.toml", "trials.csv", "progress.png", "progress.pdf", "importance.png", "importance.pdf"):
+        (out / name.replace(".", f"{suffix}.")).unlink(missing_ok=True)
