@@ -12,7 +12,7 @@ from tasks import Side
 import tfq_vqdqn as vq
 from tfq_vqdqn.experiments.configs.checking import checked
 from tfq_vqdqn.experiments.configs.sources import load_config
-from tfq_vqdqn.experiments.studies.plan import plan_study
+from tfq_vqdqn.experiments.studies.plan import checked_variant, read_plan
 
 MODULE = """
 import cirq, sympy, gymnasium as gym, tfq_vqdqn as vq
@@ -74,7 +74,7 @@ def test_callables_run_on_workers_and_their_code_is_part_of_a_runs_identity(tmp_
     alone = vq.train(source(4), verbose=0).agent
     assert (flat(alone.get_weights()) == flat(vq.load(tmp_path / done.results["folder"][0]).get_weights())).all()
     digests = [
-        plan_study(one, {}, None).variants[0].code.digest for one in (source(4), source(4), source(4, 2), source(5))
+        read_plan(one, {}, None).variants[0].code.digest for one in (source(4), source(4), source(4, 2), source(5))
     ]
     assert digests[0] == digests[1] and len(set(digests)) == 3
 
@@ -111,7 +111,8 @@ def test_a_stored_config_calls_no_function_even_of_a_loaded_module(tmp_path):
 
 def test_an_axis_may_remove_a_weight_group_that_has_a_rate():
     source = {"preset": "cartpole", "axes": {"model.input_scale": [False, True, "inside"], "model.bias": [False]}}
-    rates = [set(variant.config.optimizer.learning_rates) for variant in plan_study(source, {}, None).variants]
+    variants = [checked_variant(variant, among_variants=True) for variant in read_plan(source, {}, None).variants]
+    rates = [set(variant.config.optimizer.learning_rates) for variant in variants]
     assert rates == [{"output_scale"}, *[{"output_scale", "input_scale"}] * 2]
 
 

@@ -15,11 +15,12 @@ import pandas as pd
 import pytest
 from conftest import Peak, Scripted, python, vqdqn
 from distributed import Client, LocalCluster
+from tasks import Side
 
 import tfq_vqdqn as vq
 from tfq_vqdqn.experiments.studies import pools
 from tfq_vqdqn.experiments.studies.data_identity import data_digest
-from tfq_vqdqn.experiments.studies.plan import plan_study
+from tfq_vqdqn.experiments.studies.plan import checked_variant, read_plan
 from tfq_vqdqn.experiments.studies.worker import run_job
 
 NAME = "=_<b>$x^$ & 5% | \\z/../"
@@ -204,7 +205,7 @@ with workers_for(1, None) as workers:
     plan = checked_plan(read_plan({source}, {{}}, None), workers)
 print(*(variant.config.fingerprint() for variant in plan.variants), *{{"cirq", "tensorflow"}} & sys.modules.keys())
 """)
-    checked_here = [variant.config.fingerprint() for variant in plan_study(source, {}, None).variants]
+    checked_here = [checked_variant(one, True).config.fingerprint() for one in read_plan(source, {}, None).variants]
     assert result.stdout.split() == checked_here, result.stderr
 
 
@@ -275,19 +276,33 @@ def test_only_a_run_whose_final_test_reaches_the_target_has_steps_to_solve(here,
     assert (summary["solved"], summary["steps_to_solve"], summary["tested_on"]) == (1, np.inf, "training environment")
 
 
-def test_a_report_shows_each_count_of_parameters_and_the_sampled_return(here, tmp_path):
-    source = {"preset": "default-ppo", "env": "CartPole-v1", "model.kind": "hybrid", "evaluation": False}
-    done = vq.study(source | {"train.steps": 4, "test.episodes": 1}, tmp_path, seeds=1, verbose=0)
-    path = tmp_path / done.results["folder"][0] / "result.json"
-    run = json.loads(path.read_text())
-    path.write_text(json.dumps(run | {"sampled_return": 12.5}))
-    lines = (vq.report(tmp_path).parent / "summary.md").read_text().splitlines()
-    shown = dict(zip(lines[0].split(" | "), lines[2].replace(",", "").split(" | "), strict=True))
-    counts = {"in circuit": "circuit", "classical": "classical", "critic": "critic", "all trained": "trained"}
-    assert {heading: int(shown[heading]) for heading in counts} == {
-        h: run[f"{k}_parameters"] for h, k in counts.items()
-    }
-    assert shown["sampled return"].strip("| ") == "12.5"
+def summary_row(study_folder):
+    """The first row of the report's summary, by heading."""
+    heading, _, row, *_ = (vq.report(study_folder).parent / "summary.md").read_text().splitlines()
+    return dict(zip(heading.strip("| ").split(" | "), row.strip("| ").split(" | "), strict=True))
+
+
+def test_a_report_shows_each_count_of_parameters(here, tmp_path):
+    source = {"env": Side, "model.kind": "hybrid", "agent": {"kind": "ppo", "critic": "circuit"}}
+    vq.study(source | {"train.steps": 4, "test.episodes": 1}, tmp_path, seeds=1, verbose=0)
+    shown = summary_row(tmp_path)
+    # As worked out by hand in test_comparisons.py.
+    assert [shown[heading] for heading in ("in circuit", "classical", "critic", "all trained")] == [
+        "24",
+        "22",
+        "41",
+        "87",
+    ]
+
+
+def test_the_data_digest_plays_only_allowed_actions():
+    class Masked(Scripted):
+        def action_masks(self):
+            return [False, True]
+
+    env = Masked()
+    data_digest(lambda: env)
+    assert env.taken == [1] * 200
 
 
 def test_reproduce_quick(tmp_path):

@@ -151,6 +151,7 @@ def test_the_usual_space_fits_each_agent(here, tmp_path, kind):
         ({"env.options.max_episode_steps": [2, 20]}, "cuts the test"),
         ({"env.wrappers": [[], [{"name": "TimeLimit", "max_episode_steps": 2}]]}, "cuts the test"),
         ({"defaults": False}, "no key left"),
+        ({"sampled": True}, "no policy to sample"),
     ],
 )
 def test_mistakes_show_before_any_run(here, tmp_path, search, message):
@@ -168,3 +169,18 @@ def test_a_search_on_dask_with_an_environment_that_only_this_process_knows(tmp_p
     with LocalCluster(**options, scheduler_kwargs={"dashboard": False}) as cluster, Client(cluster) as client:
         found = vq.tune(source, tmp_path, trials=6, final_seeds=2, scheduler=client, verbose=0)
     assert found.summary["solved"].iloc[-1] == 2
+
+
+def test_a_twin_is_matched_to_the_winners_critic_too(here, tmp_path):
+    source = {"env": Scripted, "agent": {"kind": "reinforce", "critic": "none"}, "train.steps": 1, "test.episodes": 1}
+    search = {"defaults": False, "agent.critic": ["circuit"], "env.options.rewards": [[2.0]]}
+    quick_search(source | {"model.kind": "hybrid", "search": search}, tmp_path, twin=True)
+    (winner, start), twins = (
+        pd.read_csv(tmp_path / name)["trained_parameters"] for name in ("trials.csv", "trials-twin.csv")
+    )
+    assert list(twins) == pytest.approx([winner] * 2, abs=2) and winner > 1.5 * start
+
+
+def test_the_starting_config_wins_a_tie(here, tmp_path):
+    found = quick_search(PEAK | {"search": {"defaults": False, "agent.gamma": [0.1, 0.5]}}, tmp_path, trials=4)
+    assert found.changes == {} and found.trials["note"][0] == "the starting config"

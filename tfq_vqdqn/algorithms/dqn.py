@@ -1,7 +1,7 @@
 """Deep Q-learning with replay and a target network."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -55,6 +55,16 @@ class DQN(vq.NetworkAgent, vq.ValueAgent, kind="dqn"):
     scale_rewards: bool = False
 
     takes_loss = True
+    search_space: ClassVar = {
+        "batch_size": [8, 16, 32, 64],
+        "update_every": [1, 2, 4, 8],
+        "memory": [1000, 5000, 20_000, 100_000],
+        "target_update": [10, 30, 100, 300],
+        "n_step": [1, 3, 5, 10],
+        "double": [False, True],
+        "gap": [0.0, 0.3, 0.6],
+        "longest_run": [1, 10, 100],
+    }
 
     @classmethod
     def check_options(cls, options: Any) -> None:

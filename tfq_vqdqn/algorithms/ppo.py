@@ -1,6 +1,6 @@
 """Proximal policy optimisation."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
@@ -33,6 +33,15 @@ class PPO(PolicyGradient, kind="ppo"):
     epochs: Count = 4
     gae_lambda: Share = 0.95
     clip: Positive = 0.2
+
+    search_space: ClassVar = {
+        "gamma": [0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999],
+        "gae_lambda": [0.8, 0.9, 0.95, 0.98],
+        "rollout": [256, 512, 1024, 2048, 4096],
+        "batch_size": [64, 128, 256],
+        "epochs": [4, 8, 16],
+        "entropy": [0.0, 0.003, 0.01, 0.03],
+    }
 
     def learn(self, step: vq.Transition) -> float | None:
         self.buffer.add(step, *step.next_state)

@@ -1,6 +1,6 @@
 """Monte Carlo policy gradients."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import tfq_vqdqn as vq
 from tfq_vqdqn import Count
@@ -22,6 +22,12 @@ class REINFORCE(PolicyGradient, kind="reinforce"):
     """
 
     batch_episodes: Count = 10
+
+    search_space: ClassVar = {
+        "gamma": [0.8, 0.9, 0.95, 0.98, 0.99, 1.0],
+        "batch_episodes": [1, 2, 5, 10, 20],
+        "entropy": [0.0, 0.003, 0.01, 0.03],
+    }
 
     def learn(self, step: vq.Transition) -> float | None:
         self.buffer.add(step, *step.next_state)

@@ -1,7 +1,7 @@
 """Q-learning, SARSA and off-policy Monte Carlo control, on a table."""
 
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import gymnasium as gym
 import numpy as np
@@ -73,6 +73,8 @@ class TabularAgent(vq.ValueAgent):
 
 class _TemporalDifference(TabularAgent):
     learning_rate: LearningRate = 0.5
+
+    search_space: ClassVar = {"learning_rate": {"low": 0.01, "high": 1.0, "log": True}}
 
     @cached_property
     def optimizer(self) -> Any:  # type: ignore[override]

@@ -52,6 +52,7 @@ _FOR_OTHER_PARTS = {
     *("notes", "statistics", "layout", "all_rows", "step_limit", "described", "get_state", "set_state"),
     *("cost_of_reading", "cost_of_training", "hardware_cost", "describe_policy", "check_spaces", "check_options"),
     *("weight_groups", "takes_model", "takes_loss", "takes_device", "action_kinds", "gives_q_values", "Options"),
+    "search_space",
     *vars(KerasModelFace),
 }
 
@@ -112,6 +113,9 @@ class Agent(HasHyperparameters, Summarised, KerasModelFace, ABC):
     takes_loss: ClassVar[bool] = False
     takes_device: ClassVar[bool] = False  # whether `outputs` uses its `device`
     gives_q_values: ClassVar[bool] = False
+    # What `vq.tune` tries, by hyperparameter: a list, or {"low": ..., "high": ..., "log": ...}. A subclass's entries
+    # are added to those of its bases, and None takes one away.
+    search_space: ClassVar[dict[str, Any]] = {}
 
     def __init__(self, env: Any = None, *, seed: int | None = None, **options: Any) -> None:
         self._options = self.Options(**options)

@@ -1,7 +1,7 @@
 """The base of algorithms that learn Q-values, and leave exploration to a part that can be swapped."""
 
 from abc import abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -25,6 +25,7 @@ class ValueAgent(Agent):
 
     action_kinds = ("discrete",)
     gives_q_values = True
+    search_space: ClassVar = {"gamma": [0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.995]}
 
     def setup(self) -> None:
         self.explorer = self.make_explorer()

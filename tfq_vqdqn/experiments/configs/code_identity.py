@@ -16,9 +16,11 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from tfq_vqdqn.common.user_code import is_installed, is_library
+from tfq_vqdqn.rl.agent import Agent
 
 _INCIDENTAL = {"__dict__", "__weakref__", "__module__", "__doc__", "__firstlineno__", "_abc_impl", "_np_random"}
 # Python adds these to a class when its annotations are first read, or one of its instances is first copied.
@@ -88,7 +90,7 @@ class CodeIdentity:
             return module
         self.has_outside_code = True
         if module != "__main__" and "<" not in value.__qualname__:
-            self._add_module(module, root=module.partition(".")[0] if _is_environment(value) else "")
+            self._add_module(module, root=module.partition(".")[0] if _is_environment_or_algorithm(value) else "")
             return module
         self.has_user_code = True
         if isinstance(value, type):
@@ -98,7 +100,7 @@ class CodeIdentity:
         return value.__code__, value.__defaults__, value.__kwdefaults__, cells, named
 
     def _add_module(self, name: str, root: str) -> None:
-        """Installed packages count only if they are `root`, the one that holds the environment."""
+        """Installed packages count only if they are `root`, the one that holds the environment or algorithm."""
         if name in self.modules or is_library(name) or not (spec := find_source(name)):
             return
         if is_installed(str(spec.origin)) and name.partition(".")[0] != root:
@@ -159,5 +161,5 @@ def _closed_over(function: FunctionType) -> Iterator[Any]:
             yield cell.cell_contents
 
 
-def _is_environment(value: Any) -> bool:
-    return isinstance(value, type) and hasattr(value, "np_random")
+def _is_environment_or_algorithm(value: Any) -> bool:
+    return isinstance(value, type) and issubclass(value, gym.Env | Agent)

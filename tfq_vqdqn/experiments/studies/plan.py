@@ -14,7 +14,7 @@ import numpy as np
 from pydantic import Field
 
 from tfq_vqdqn.common.settings import Count, Settings, Whole
-from tfq_vqdqn.common.user_code import place_in_user_code
+from tfq_vqdqn.common.user_code import is_library, place_in_user_code
 from tfq_vqdqn.experiments.configs.code_identity import CodeIdentity, short_digest
 from tfq_vqdqn.experiments.configs.environments import EnvMaker, env_maker
 from tfq_vqdqn.experiments.configs.references import as_reference, code_of
@@ -82,6 +82,8 @@ class VariantMaker:
         code += [held_out for held_out in maker.code.values() if held_out not in code]
         if config.has_network and config.model.kind == "custom":
             code.append(code_of(config.model.factory, "model.factory"))
+        if not is_library(config.algorithm.__module__):
+            code.append(config.algorithm)
         key = tuple(map(id, code))
         if key not in self._identities:
             self._identities[key] = code, CodeIdentity(*code)  # keeping the code keeps its ids from being reused
@@ -93,12 +95,6 @@ class Plan:
     title: str
     variants: list[Variant]
     seeds: range
-
-
-def plan_study(source: Source, overrides: Mapping[str, Any], earlier: range | None) -> Plan:
-    """As `read_plan`, with every variant checked against its environment in this process."""
-    plan = read_plan(source, overrides, earlier)
-    return replace(plan, variants=[checked_variant(variant, len(plan.variants) > 1) for variant in plan.variants])
 
 
 def read_plan(source: Source, overrides: Mapping[str, Any], earlier: range | None) -> Plan:

@@ -10,6 +10,7 @@ from optuna.trial import create_trial
 
 from tfq_vqdqn.common.figure import Figure
 from tfq_vqdqn.experiments.studies.plan import table_cell
+from tfq_vqdqn.experiments.tuning.scores import COUNTS
 from tfq_vqdqn.experiments.tuning.search import Search
 from tfq_vqdqn.reporting.pictures.style import line_style, literal, panels
 
@@ -27,7 +28,7 @@ def ranked_table(search: Search) -> pd.DataFrame:
                 "trial": number,
                 "status": trial.status,
                 "seeds": len(trial.results),
-                **{key: trial.mean(key) for key in ("score", "mean_return", "parameters", "seconds")},
+                **{key: trial.mean(key) for key in ("score", "mean_return", *COUNTS, "seconds")},
                 **{key: table_cell(value) for key, value in values.items()},
                 "note": "the starting config" if trial is search.start else trial.reason,
             }

@@ -10,20 +10,20 @@ from tfq_vqdqn.experiments.configs.schema import Config
 from tfq_vqdqn.experiments.runs import folder
 from tfq_vqdqn.experiments.studies import study
 from tfq_vqdqn.experiments.studies.plan import value_text
-from tfq_vqdqn.experiments.tuning.space import Space
+from tfq_vqdqn.experiments.tuning.space import SearchOptions, Space
 
 MANIFEST, SCORES, FINAL = "search.json", "scores", "final"
 STARTING_CONFIG = "starting config"
 _LEAST_WINDOW = 8
 
 
-def search_identity(start: Config, space: Space, max_parameters: int | None, seed: int) -> dict[str, Any]:
+def search_identity(start: Config, space: Space, options: SearchOptions, seed: int) -> dict[str, Any]:
     """All that must stay the same in a folder. The numbers of trials and seeds may change."""
     ranges = {
         key: [repr(dimension.distribution), list(map(value_text, dimension.choices or []))]
         for key, dimension in space.items()
     }
-    table = json.dumps([ranges, max_parameters], sort_keys=True)
+    table = json.dumps([ranges, options.max_parameters, options.sampled], sort_keys=True)
     return {STARTING_CONFIG: start.fingerprint(), "[search] table": short_digest(table.encode()), "seed": seed}
 
 

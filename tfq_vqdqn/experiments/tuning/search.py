@@ -89,12 +89,15 @@ class Search:
         complete = [trial for trial in self.trials if trial.status == "complete"]
         if not complete:
             raise ValueError(f"no trial ran to its end: {(self.trials or self.refused)[-1].reason}")
-        distinct = {trial.candidate.key: trial for trial in reversed(complete) if trial.candidate}
+        distinct: dict[str, Trial] = {}
+        for trial in complete:  # in order, so that of equal scores the earliest wins, as in the ranked table
+            assert trial.candidate
+            distinct.setdefault(trial.candidate.key, trial)
         finalists = sorted(distinct.values(), key=Trial.mean, reverse=True)[:_FINALISTS]
         self._scores.complete(lambda: [run for trial in finalists for run in self._missing(trial, 2 * self._seeds)])
         for trial in finalists:
             trial.status = "finalist"
-        return max(finalists, key=Trial.mean)
+        return max((trial for trial in complete if trial.status == "finalist"), key=Trial.mean)
 
     def _advance(self) -> list[TrialRun]:
         """Goes as far as the known scores allow, and returns the runs that it waits for."""

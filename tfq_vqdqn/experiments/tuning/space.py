@@ -10,9 +10,10 @@ from typing import Any, NamedTuple, Self
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from pydantic import model_validator
 
-from tfq_vqdqn.common.settings import Count, Number, Settings
+from tfq_vqdqn.common.settings import Count, Number, Settings, suggest
 from tfq_vqdqn.experiments.configs.schema import Config
 from tfq_vqdqn.experiments.configs.tables import dotted_key
+from tfq_vqdqn.rl.value_agent import ValueAgent
 
 # A trial cannot choose how it is judged.
 _FIXED = ("seed", "preset", "engine", "description", "test", "evaluation.env")
@@ -24,10 +25,12 @@ class SearchOptions(Settings):
     Attributes:
         max_parameters: Larger models are not trained, and do not count as trials.
         defaults: Whether to search the usual keys too.
+        sampled: Whether to score a policy with its actions sampled, for a task whose best play is random.
     """
 
     max_parameters: Count | None = None
     defaults: bool = True
+    sampled: bool = False
 
 
 class _Range(Settings):
@@ -82,8 +85,12 @@ def given_space(table: Mapping[str, Any]) -> Space:
 def usual_space(config: Config, held: list[str]) -> Space:
     """For a checked config. Keys that are `held`, or lie in or above one that is, are left out."""
     tables = tomllib.loads((resources.files(__package__) / "spaces.toml").read_text(encoding="utf-8"))
-    ranges = dict(_entries(tables["agent"][config.agent.kind]))
-    if hasattr(config.agent, "exploration"):
+    ranges = _algorithm_ranges(config.algorithm)
+    if config.has_network:
+        ranges |= dict(_entries(tables["with_network"]))
+    if config.has_network or getattr(config.algorithm, "optimizer", None):
+        ranges |= dict(_entries(tables["with_optimizer"]))
+    if issubclass(config.algorithm, ValueAgent):
         ranges |= _exploration(config, held)
     if config.has_network:
         groups = config.optimizer.learning_rates
@@ -100,6 +107,17 @@ def usual_space(config: Config, held: list[str]) -> Space:
             ranges["model.output_scale"] = [False, True]
     free = (key for key in ranges if not any(_overlap(key, other) for other in held))
     return {key: _dimension(key, ranges[key]) for key in free}
+
+
+def _algorithm_ranges(algorithm: Any) -> dict[str, Any]:
+    """The `search_space` of the class, on top of those of its bases."""
+    ranges: dict[str, Any] = {}
+    for base in reversed(algorithm.__mro__):
+        ranges |= vars(base).get("search_space", {})
+    for name in ranges.keys() - algorithm.Options.model_fields.keys():
+        hint = suggest(name, algorithm.Options.model_fields)
+        raise ValueError(f"{algorithm.__name__}.search_space names {name!r}, which is not a hyperparameter; {hint}")
+    return {f"agent.{name}": entry for name, entry in ranges.items() if entry is not None}
 
 
 def _exploration(config: Config, held: list[str]) -> dict[str, Any]:

@@ -35,6 +35,8 @@ from tfq_vqdqn.reporting.reports.tables import as_csv
 # The length of a trial's test, unless the config sets one, so that the luck of a few episodes picks no winner.
 _TEST_STEPS = 10_000
 _TWIN = "-twin"
+# These options decide the size of a critic, which a twin matches along with the model's.
+_CRITIC_OPTIONS = ("critic", "critic_hidden")
 
 
 class _Budget(Settings):
@@ -113,18 +115,22 @@ def tune(
         start = load_table(start, {"test.steps": _TEST_STEPS})
     if twin and not start_config.quantum:
         raise ValueError("twin: a classical twin is matched to a circuit, and this config trains none")
+    if options.sampled and start_config.algorithm.gives_q_values:
+        raise ValueError(f"search.sampled: a {start_config.agent.kind} agent has Q-values, and no policy to sample")
     space = _space(start, own, held, options)
     manifest.check_holds_a_search(out)
 
     with workers_for(workers, scheduler) as pool, locked(out):
-        identity = manifest.search_identity(checked(load_config(start)), space, options.max_parameters, budget.seed)
+        identity = manifest.search_identity(checked(load_config(start)), space, options, budget.seed)
         tuner = _Tuner(out, pool, budget, manifest.claim_folder(out, identity, pool.size()), verbose)
-        best, changes, table = tuner.search(start, space, options.max_parameters)
+        best, changes, table = tuner.search(start, space, options)
         winners, best_twin = {manifest.STARTING_CONFIG: start, "tuned": best}, None
         if twin:
-            own = {key: dimension for key, dimension in own.items() if not key.startswith("model.")}
-            base = _twin_of(start, best)
-            best_twin, _, _ = tuner.search(base, _space(base, own, held, options), suffix=_TWIN)
+            own = {key: dimension for key, dimension in own.items() if not _decides_size(key)}
+            base = _twin_of(start, changes)
+            # The twin may exceed max_parameters by a few, where no size of network matches exactly.
+            uncapped = options.replace(max_parameters=None)
+            best_twin, _, _ = tuner.search(base, _space(base, own, held, options), uncapped, _TWIN)
             winners["tuned classical twin"] = best_twin
         else:
             _remove_findings(out, _TWIN)  # an earlier call's twin was matched to that call's winner
@@ -141,7 +147,7 @@ class _Tuner:
         self._make_variant = VariantMaker()
 
     def search(
-        self, start: Table, space: Space, max_parameters: int | None = None, suffix: str = ""
+        self, start: Table, space: Space, options: SearchOptions, suffix: str = ""
     ) -> tuple[Table, Table, pd.DataFrame]:
         """The winning config, its values of the searched keys, and the ranked trials."""
         budget, start_config = self._budget, load_config(start)
@@ -149,7 +155,7 @@ class _Tuner:
 
         def candidate(point: Table) -> Candidate:
             variant = self._make_variant("", _as_trial(load_config(start, point), start_config))
-            return Candidate(replace(variant, data_digest=sample.data_digest), max_parameters)
+            return Candidate(replace(variant, data_digest=sample.data_digest), options)
 
         search = Search(space, candidate, self._scores, budget.trials, budget.seeds, self._window, budget.seed)
         with progress_bar(hidden=not self._verbose) as bar:
@@ -162,10 +168,8 @@ class _Tuner:
         """Their summary on seeds that no trial has used."""
         configs = {name: checked(load_config(table), among_variants=True) for name, table in winners.items()}
         variants = [self._make_variant(name, config) for name, config in configs.items()]
-        plan, final = (
-            Plan("The search's winners", variants, range(self._budget.final_seeds)),
-            self._out / manifest.FINAL,
-        )
+        plan = Plan("The search's winners", variants, range(self._budget.final_seeds))
+        final = self._out / manifest.FINAL
         with locked(final):
             run_plan(plan, final, self._workers, self._verbose)
         fresh = summary(read_results(final))
@@ -227,7 +231,7 @@ def _space(base: Table, own: Space, held: list[str], options: SearchOptions) -> 
                 raise ValueError(f"search.{key}: {cause}") from None
     space = usual_space(checked(start), held) | own if options.defaults else own
     if not space:
-        raise ValueError("search: there is no key left to search")
+        raise ValueError("search: there is no key left to search. Give ranges in a [search] table")
     return space
 
 
@@ -244,9 +248,15 @@ def _problem(base: Table, point: Table) -> str:
     return ""
 
 
-def _twin_of(start: Table, best: Table) -> Table:
+def _decides_size(key: str) -> bool:
+    table, _, option = key.partition(".")
+    return table == "model" or (table == "agent" and option in _CRITIC_OPTIONS)
+
+
+def _twin_of(start: Table, winning_values: Table) -> Table:
     """The winner's size with the starting config's other settings, so that both searches start alike."""
-    return {**start, **({"model": best["model"]} if "model" in best else {}), "classical_twin": True}
+    sizes = {key: value for key, value in winning_values.items() if _decides_size(key)}
+    return load_table(start, sizes, {"classical_twin": True})
 
 
 def _status(search: Search) -> str:

@@ -138,7 +138,10 @@ def final_scores(summary: pd.DataFrame, results: Results, tasks: Tasks) -> Figur
         for place, name in enumerate(names):
             if len(seeds := results.of(name)["mean_return"]) < FEWEST_FOR_AN_INTERVAL:
                 own[0].plot(seeds, [place] * len(seeds), "|", color=colours[place])
-        own[0].set(xlabel="final return")
+        has_sampled = rows["sampled_return"].count()
+        if has_sampled:
+            _draw_estimates(own[0], rows, "sampled_return", colours, offset=0.3, facecolors="white")
+        own[0].set(xlabel="final return: ● greedy, ○ sampled" if has_sampled else "final return")
         own[0].set_title(literal(title), fontsize=10, loc="left")
         if columns == 3:
             _draw_estimates(own[1], rows, "solve_rate", colours)
@@ -153,9 +156,12 @@ def final_scores(summary: pd.DataFrame, results: Results, tasks: Tasks) -> Figur
     return figure
 
 
-def _draw_estimates(panel: Any, rows: pd.DataFrame, column: str, colours: list[Any]) -> None:
-    panel.hlines(range(len(rows)), rows[f"{column}_low"], rows[f"{column}_high"], colours)
-    panel.scatter(rows[column], range(len(rows)), c=colours)
+def _draw_estimates(
+    panel: Any, rows: pd.DataFrame, column: str, colours: list[Any], offset: float = 0, facecolors: Any = None
+) -> None:
+    places = np.arange(len(rows)) + offset
+    panel.hlines(places, rows[f"{column}_low"], rows[f"{column}_high"], colours)
+    panel.scatter(rows[column], places, facecolors=facecolors or colours, edgecolors=colours, zorder=3)
 
 
 def _draw_parameters(panel: Any, rows: pd.DataFrame) -> list[tuple[Any, str]]:

@@ -45,6 +45,7 @@ _COMPARISON_HEADINGS = {
     "variant": "variant",
     "against": "against",
     "higher_return": "P(higher return)",
+    "higher_sampled_return": "P(higher sampled return)",
     "solves_sooner": "P(solves sooner)",
 }
 _NOISE_HEADINGS = {

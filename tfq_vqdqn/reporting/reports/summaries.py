@@ -140,24 +140,31 @@ def comparisons(results: Results) -> pd.DataFrame:
     rows = []
     for names in tasks(results).values():
         runs = {name: results.of(name) for name in names if len(results.of(name))}
-        returns = {name: own["mean_return"].fillna(-np.inf).to_numpy() for name, own in runs.items()}
-        speeds = {name: -own["steps_to_solve"].fillna(np.inf).to_numpy() for name, own in runs.items()}
+        scores = {name: _scores(own, results.configs[name]) for name, own in runs.items()}
         pairs = list(combinations(runs, 2))
         for first, second in pairs if len(runs) <= MOST_COMPARED else pairs[: len(runs) - 1]:
-            timed = tracks_target(results.configs[first]) and tracks_target(results.configs[second])
-            sooner = (
-                probability_of_beating(speeds[first], speeds[second]) if timed else Estimate(np.nan, np.nan, np.nan)
-            )
-            higher = probability_of_beating(returns[first], returns[second])
-            rows.append(
-                {
-                    "variant": first,
-                    "against": second,
-                    **estimate_columns("higher_return", higher),
-                    **estimate_columns("solves_sooner", sooner),
-                }
-            )
+            row = {"variant": first, "against": second}
+            for column, own in scores[first].items():
+                other, estimate = scores[second][column], Estimate(np.nan, np.nan, np.nan)
+                if own is not None and other is not None:
+                    estimate = probability_of_beating(own, other)
+                row |= estimate_columns(column, estimate)
+            rows.append(row)
     return pd.DataFrame(rows)
+
+
+def _scores(runs: pd.DataFrame, config: Config) -> dict[str, np.ndarray | None]:
+    """For each comparison, a score for each seed, of which higher is better; or None if it was not measured."""
+
+    def with_failures_last(values: pd.Series) -> np.ndarray:
+        return values.fillna(-np.inf).to_numpy()
+
+    sampled = runs["sampled_return"]
+    return {
+        "higher_return": with_failures_last(runs["mean_return"]),
+        "solves_sooner": with_failures_last(-runs["steps_to_solve"]) if tracks_target(config) else None,
+        "higher_sampled_return": with_failures_last(sampled) if sampled.count() else None,
+    }
 
 
 def noise(results: Results) -> pd.DataFrame:
