@@ -136,7 +136,7 @@ def test_with_several_environments_a_flat_curve_is_flat_at_both_ends(logs_unfini
     logs = [side_by_side(16, 350, seed) for seed in range(30)]
     logs = [log if logs_unfinished else log[log["finished"]] for log in logs]
     assert np.mean([log["return"][:3] for log in logs]) > 0.7
-    returns = [training_returns(log)["return"] for log in logs]
+    returns = [training_returns(log, 16)["return"] for log in logs]
     assert np.mean([own[:3] for own in returns]) == pytest.approx(0.2, abs=0.1)
     assert np.mean([own[-3:] for own in returns]) == pytest.approx(0.2, abs=0.1)
 
@@ -145,7 +145,7 @@ def test_a_runs_picture_has_episodes_in_the_order_in_which_they_began():
     # One environment plays an episode of 5 steps while the other plays episodes of 2.
     lengths, steps = [2, 2, 5, 2, 2, 5, 2], [4, 8, 9, 12, 16, 19, 20]
     log = {"return": lengths, "length": lengths, "steps": steps, "finished": [1] * 7}
-    assert list(learning_curve(log, None).axes[0].lines[0].get_ydata()) == [5, 2, 2, 2, 5]
+    assert list(learning_curve(log, None, environments=2).axes[0].lines[0].get_ydata()) == [5, 2, 2, 2, 5]
 
 
 @pytest.mark.parametrize(("early", "bottom"), [(-9000, -400), (-200, -210)])

@@ -195,7 +195,7 @@ def _draw_pictures(out: Path, agent: "Agent", config: Config, log: Mapping[str, 
             return policy_picture(agent, env)
 
     pictures = {
-        "learning-curve.png": lambda: learning_curve(log, config.target),
+        "learning-curve.png": lambda: learning_curve(log, config.target, config.agent.environments),
         "policy.png": policy,
         "analysis.png": lambda: descriptors_in_training(log),
     }

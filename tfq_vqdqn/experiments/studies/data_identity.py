@@ -9,8 +9,10 @@ import gymnasium as gym
 import numpy as np
 
 from tfq_vqdqn.experiments.configs.code_identity import short_digest
-from tfq_vqdqn.rl.envs.masks import mask_reader
+from tfq_vqdqn.rl.collector import Collector
 from tfq_vqdqn.rl.envs.wrappers import layers_of
+from tfq_vqdqn.rl.evaluation.random_play import random_policy
+from tfq_vqdqn.rl.spaces.actions import actions_of
 
 _STEPS = 100
 
@@ -49,21 +51,15 @@ def _seeded_global_generators() -> Iterator[None]:
 
 
 def _random_play(env: gym.Env) -> Iterator[str]:
-    """A digest of each observation and reward. An error ends the play; the runs themselves will report it."""
-    space = env.action_space
-    space.seed(0)
+    """A digest of each step. An error ends the play; the runs themselves will report it."""
     with suppress(Exception):
-        is_discrete = isinstance(space, gym.spaces.Discrete)
-        read_mask = mask_reader(env, int(getattr(space, "n", 0)) if is_discrete else 0, is_discrete)
-        observation, info = env.reset(seed=0)
+        actions = actions_of(env)
+        collector = Collector([env], actions, encode=_digests, first_seed=0, limit=None, obeys_masks=True)
+        policy = random_policy(actions, seed=0)
         for _ in range(_STEPS):
-            yield _digest(observation)
-            mask = read_mask(observation, info)
-            action = space.sample() if mask is None else space.sample(mask.astype(np.int8))
-            observation, reward, terminated, truncated, info = env.step(int(action) if is_discrete else action)
-            yield _digest([observation, reward])
-            if terminated or truncated:
-                observation, info = env.reset()
+            collector.start_episodes()
+            (step,) = collector.step(policy)
+            yield _digest([step.observation, step.reward, step.next_observation])
 
 
 def _numbers_in(value: Any) -> np.ndarray | None:
@@ -87,3 +83,7 @@ def _digest(value: Any) -> str:
         return short_digest(str(value).encode())
     # Single precision hides the last digits, in which processors and library versions differ.
     return short_digest(numbers.astype(np.float32).tobytes())
+
+
+def _digests(values: list[Any]) -> list[str]:
+    return [_digest(value) for value in values]

@@ -1,17 +1,15 @@
 """A run's training episodes, in an order that makes an honest curve."""
 
-import numpy as np
 import pandas as pd
 
 
-def training_returns(log: pd.DataFrame) -> pd.DataFrame:
+def training_returns(log: pd.DataFrame, environments: int) -> pd.DataFrame:
     """The `return` of each finished episode in the order in which they began, and the `steps` played by its end.
 
     A log lists episodes as they end. With several environments the short ones end first, so a curve in that order
     starts with them alone, and ends without the long ones that were still going on. Here they come as if one
     environment had played them all, up to the point from which long ones may be missing.
     """
-    environments = environments_in(log)
     if environments == 1:
         return log.loc[log["finished"] == 1, ["return", "steps"]]
     # Shuffled, so that episodes which began together do not stay sorted by length.
@@ -29,11 +27,3 @@ def training_returns(log: pd.DataFrame) -> pd.DataFrame:
 def running_mean(returns: pd.Series, window: int, environments: int) -> pd.Series:
     """Of the last `window` episodes. It starts once it has an episode of each environment, or a full window."""
     return returns.rolling(window, min_periods=min(window, environments, len(returns))).mean()
-
-
-def environments_in(log: pd.DataFrame) -> int:
-    """How many played side by side. With n of them, the first one takes its step k as the run's step n(k - 1) + 1."""
-    if "length" not in log or np.array_equal(log["length"].cumsum(), log["steps"]):
-        return 1
-    longer = log[(log["length"] > 1) & (log["finished"] == 1)]
-    return max(1, int(((longer["steps"] - 1) // (longer["length"] - 1)).min())) if len(longer) else 1

@@ -11,7 +11,7 @@ from gymnasium.envs.toy_text.frozen_lake import FrozenLakeEnv
 from matplotlib.ticker import MaxNLocator
 
 from tfq_vqdqn.common.figure import Figure
-from tfq_vqdqn.reporting.pictures.episodes import environments_in, running_mean, training_returns
+from tfq_vqdqn.reporting.pictures.episodes import running_mean, training_returns
 from tfq_vqdqn.reporting.pictures.style import REFERENCE_LINE, leave_out_early_outliers, line_style, panels
 from tfq_vqdqn.rl.envs.masks import is_masked
 from tfq_vqdqn.rl.envs.watching import Watched
@@ -25,10 +25,9 @@ _SAMPLED_STEPS = 500
 _MOST_DOTS = 5000
 
 
-def learning_curve(log: Mapping[str, Sequence[Any]], target: float | None) -> Figure:
+def learning_curve(log: Mapping[str, Sequence[Any]], target: float | None, environments: int = 1) -> Figure:
     table = pd.DataFrame(log, index=np.arange(1, len(log["return"]) + 1))
-    returns = training_returns(table)["return"]
-    environments = environments_in(table)
+    returns = training_returns(table, environments)["return"]
     window = max(environments, min(50, len(returns) // 10), len(returns) // 100)
     figure, (panel,) = panels(width=7.5, height=4)
     panel.plot(
@@ -56,6 +55,8 @@ def policy_picture(agent: "Agent", env: gym.Env) -> Figure | None:
     assert layout
     if not isinstance(agent.actions, range):
         return _trace(agent, env)
+    if agent.policy():  # its action depends on its memory, and not on the observation alone
+        return None
     if isinstance(env.unwrapped, FrozenLakeEnv) and layout.state_count == np.size(env.unwrapped.desc):
         return _lake(agent, np.asarray(env.unwrapped.desc, str))
     masked = is_masked(env, len(agent.actions), agent.options.masks)

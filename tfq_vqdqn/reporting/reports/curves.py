@@ -9,7 +9,7 @@ import pandas as pd
 from tfq_vqdqn.common.settings import Settings
 from tfq_vqdqn.experiments.runs.folder import read_episodes
 from tfq_vqdqn.experiments.studies.results import Results
-from tfq_vqdqn.reporting.pictures.episodes import environments_in, running_mean, training_returns
+from tfq_vqdqn.reporting.pictures.episodes import running_mean, training_returns
 from tfq_vqdqn.reporting.reports.statistics import FEWEST_FOR_AN_INTERVAL, bootstrapped_iqm
 from tfq_vqdqn.reporting.reports.summaries import estimate_columns, tasks
 
@@ -75,6 +75,8 @@ def _grid(first: float, last: float, scale: str) -> np.ndarray:
 
 def _returns(results: Results, run: pd.Series, axis: CurveAxis) -> dict[str, pd.Series]:
     """One run's smoothed training returns and its greedy returns, indexed by what it had spent until then."""
+    options = results.configs[run["variant"]].agent
+    environments = getattr(options, "environments", 1)  # a stored config leaves out the default
 
     def spent(episodes: pd.DataFrame) -> np.ndarray:
         if axis.x == "episodes":
@@ -82,12 +84,12 @@ def _returns(results: Results, run: pd.Series, axis: CurveAxis) -> dict[str, pd.
         if axis.x == "steps":
             return episodes["steps"].to_numpy()
         # Nearly all circuits go to updates, which are evenly spread once the warm-up is over.
-        warmup = min(getattr(results.configs[run["variant"]].agent, "warmup", 0), run["steps"] - 1)
+        warmup = min(getattr(options, "warmup", 0), run["steps"] - 1)
         return np.asarray(np.interp(episodes["steps"], [warmup, run["steps"]], [0, run[axis.column]]))
 
     log = read_episodes(results.folder / run["folder"])
-    training = training_returns(log)
-    smoothed = running_mean(training["return"], SMOOTHED_EPISODES, environments_in(log))
+    training = training_returns(log, environments)
+    smoothed = running_mean(training["return"], SMOOTHED_EPISODES, environments)
     greedy = log["greedy_return"].set_axis(spent(log)).dropna() if "greedy_return" in log else pd.Series()
     return {"training": smoothed.set_axis(spent(training)).dropna(), "greedy": greedy}
 
