@@ -15,7 +15,8 @@ for library in ("tensorflow", "tf_keras", "cirq", "cirq_google", "numba", "panda
     if importlib.util.find_spec(library):  # cirq_google comes with TensorFlow Quantum
         importlib.import_module(library)
 
-engine, episodes, out = sys.argv[1], int(sys.argv[2]), Path(sys.argv[3])
+engine, kills, out = sys.argv[1], int(sys.argv[2]), Path(sys.argv[3])
+episodes = 3 * (kills + 4)
 overrides = {"train.checkpoint_seconds": 0, "evaluation.stop": False, "evaluation.every": 3, "agent.batch_size": 4}
 
 
@@ -48,7 +49,7 @@ def checkpoint_time():
 
 assert os.waitpid(start(out / "unbroken"), 0)[1] == 0
 rng = random.Random(0)
-for number in [signal.SIGINT, signal.SIGTERM, *[signal.SIGKILL] * 20]:
+for number in [signal.SIGINT, signal.SIGTERM, *[signal.SIGKILL] * kills]:
     before, child = checkpoint_time(), start(out / "broken", pause=0.03)
     if number == signal.SIGKILL and rng.random() < 0.3:
         time.sleep(rng.uniform(0, 0.2))  # while it starts up

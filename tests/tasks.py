@@ -43,3 +43,35 @@ def trained(env, steps=3000, callbacks=(), **options):
     agent = side_agent(env, **options)
     agent.fit(env, steps=steps, callbacks=list(callbacks), verbose=0)
     return agent
+
+
+class Follow(gym.Env):
+    """Each step shows a number from -1 to 1, and the best action is that plus `centre`. The best return is 0."""
+
+    observation_space = gym.spaces.Box(-1, 1, (1,))
+
+    def __init__(self, actions=None, centre=0.0, length=10):
+        self.action_space = gym.spaces.Box(-1, 1, (1,)) if actions is None else actions
+        self.centre, self.length, self.taken = centre, length, []
+
+    def show(self):
+        self.shown = self.np_random.uniform(-1, 1, 1).astype(np.float32)
+        return self.shown
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.show(), {}
+
+    def step(self, action):
+        self.taken.append(action)
+        self.time += 1
+        miss = np.abs(np.asarray(action, float) - self.centre - self.shown[0]).mean()
+        return self.show(), -min(float(miss), 3.0), self.time == self.length, False, {}
+
+
+def small_ppo(env, **options):
+    model = vq.MLP.for_env(env, hidden=[8], seed=0)
+    agent = vq.PPO(model, seed=0, **{"rollout": 128, "batch_size": 64, "critic_hidden": [8], **options})
+    agent.compile(vq.keras.optimizers.Adam(0.02), engine="fused")
+    return agent

@@ -38,6 +38,22 @@ def test_files_from_every_format_and_kind_of_machine_open(folder, expected):
     np.testing.assert_allclose(agent.predict(expected["observations"]), expected["q_after_10_steps"], atol=1e-2)
 
 
+CHECKPOINTS = [
+    pytest.param(path.parent / f"{name}.keras", entry, id=f"{path.parents[1].name}-{name}")
+    for path in sorted(STORED.glob("*/checkpoints/continued.json"))
+    for name, entry in json.loads(path.read_text()).items()
+]
+
+
+@pytest.mark.parametrize(("path", "expected"), CHECKPOINTS)
+def test_a_stored_checkpoint_from_the_middle_of_an_episode_continues_as_it_did(path, expected):
+    agent = vq.load(path)
+    agent.fit(lambda: gym.make(expected["env"]), steps=expected["steps"] - agent.steps, verbose=0)
+    assert agent.log["length"] == expected["lengths"]
+    np.testing.assert_allclose(agent.log["return"], expected["returns"], rtol=1e-4)
+    np.testing.assert_allclose(flat(agent.get_weights()), expected["weights"], atol=1e-3)
+
+
 def test_a_stored_search_still_gives_its_winner_and_its_report(tmp_path):
     search = shutil.copytree(STORED / "format-2/search", tmp_path / "search")
     (run,) = search.glob("final/runs/tuned-*/seed-0")
@@ -79,7 +95,7 @@ def test_keras_seeds_its_initializers_repeatably():
 
 
 def test_a_custom_model_with_a_dense_layer_trains():
-    def factory(env):
+    def factory(env, seed):
         return vq.keras.Sequential([vq.keras.layers.Dense(env.action_space.n)])
 
     source = {"env.id": "CartPole-v1", "model": {"kind": "custom", "factory": factory}, "train.steps": 30}

@@ -47,10 +47,12 @@ def test_a_loaded_agent_continues_exactly(lake, tmp_path, engine, optimizer):
     np.testing.assert_equal(loaded.log, agent.log)
 
 
-def test_a_new_process_gives_the_same_values_and_optimizer_state(saved):
-    code = f"import tfq_vqdqn as vq; a = vq.load({str(saved)!r})\n"
-    code += "print(a.predict([3]).tolist(), a.optimizer.variables[1].numpy().tolist())"
-    agent, result = vq.load(saved), python(code)
+def test_a_new_process_has_the_values_and_optimizer_state_of_the_agent_that_was_saved(lake, tmp_path):
+    agent = make_agent(lake)
+    agent.fit(lake, episodes=3, verbose=0)
+    agent.save(path := tmp_path / "agent.keras")
+    code = f"import tfq_vqdqn as vq; a = vq.load({str(path)!r})\n"
+    result = python(code + "print(a.predict([3]).tolist(), a.optimizer.variables[1].numpy().tolist())")
     assert (result.stdout.strip(), result.stderr) == (
         f"{agent.predict([3]).tolist()} {agent.optimizer.variables[1].numpy().tolist()}",
         "",

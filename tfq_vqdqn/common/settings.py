@@ -2,7 +2,7 @@
 
 import difflib
 import inspect
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args, get_origin
 
 import numpy as np
@@ -118,3 +118,21 @@ def keywords_of(options: type[Settings]) -> list[inspect.Parameter]:
         for name, field in options.model_fields.items()
         if name != "kind"
     ]
+
+
+def shows_options[Target](options: type[Settings], described_by: type | None = None) -> Callable[[Target], Target]:
+    """For a function or class that takes `**options`: `help()` then lists them as keyword arguments.
+
+    Where its docstring says {options}, it gets the Attributes from the docstring of `options`, or of `described_by`.
+    """
+
+    def decorate(target: Any) -> Any:
+        signature = inspect.signature(target)
+        named = [parameter for parameter in signature.parameters.values() if parameter.kind != parameter.VAR_KEYWORD]
+        target.__signature__ = signature.replace(parameters=[*named, *keywords_of(options)])
+        if target.__doc__:  # which `python -OO` strips
+            described = inspect.cleandoc((described_by or options).__doc__ or "").partition("Attributes:\n")[2]
+            target.__doc__ = inspect.cleandoc(target.__doc__).replace("{options}", described.strip())
+        return target
+
+    return decorate

@@ -1,13 +1,12 @@
 """The options of the built-in networks. Loads without TensorFlow."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Concatenate, Literal, Self
 
 import gymnasium as gym
 from pydantic import Field, SkipValidation, model_validator
 
-from tfq_vqdqn.common.settings import Count, NonNegative, Number, Settings, keywords_of
+from tfq_vqdqn.common.settings import Count, NonNegative, Number, Settings, shows_options
 from tfq_vqdqn.models.engines import Engine
 from tfq_vqdqn.rl.spaces.encoding import Rescale
 
@@ -150,14 +149,5 @@ def takes_keywords[**P, Model](
     The documentation of each option goes where the method's docstring says {options}.
     """
     fields: Any = arguments
-
-    def decorate(method: Any) -> Any:
-        signature = inspect.signature(method)
-        named = [parameter for parameter in signature.parameters.values() if parameter.kind != parameter.VAR_KEYWORD]
-        method.__signature__ = signature.replace(parameters=[*named, *keywords_of(fields)])
-        if method.__doc__:  # which `python -OO` strips
-            documented = inspect.cleandoc(fields.__base__.__doc__).partition("Attributes:\n")[2]
-            method.__doc__ = inspect.cleandoc(method.__doc__).replace("{options}", documented.strip())
-        return method
-
-    return decorate
+    decorator: Any = shows_options(fields, described_by=fields.__base__)
+    return decorator

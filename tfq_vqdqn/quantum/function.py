@@ -73,6 +73,7 @@ class QuantumFunction:
         self.weight_names = [*circuit.symbols, *scales]
         self.input_count = circuit.feature_count if circuit.inputs or circuit.bits else 0
         self.output_count = len(circuit.observables)
+        self._latest_other: QuantumFunction | None = None
         self._engine: _Kernels | ParameterShift
         if device is None or (simulator or device.simulator) == "fused":
             self._engine = _Kernels(circuit, len(self.weight_names), device)
@@ -112,6 +113,14 @@ class QuantumFunction:
         if input_gradients and self.input_count:
             return d_weights, d_rows.reshape(shape)
         return d_weights, np.zeros(shape, np.float32)
+
+    def on(self, device: "Device | None") -> "QuantumFunction":
+        """The same function on another device, or without noise for None. Asking again for the same one is cheap."""
+        if device is self.device:
+            return self
+        if self._latest_other is None or self._latest_other.device is not device:
+            self._latest_other = QuantumFunction(self.circuit, device=device)
+        return self._latest_other
 
     def __repr__(self) -> str:
         counts = f"{len(self.weight_names)} weights, {self.input_count} inputs, {self.output_count} observables"

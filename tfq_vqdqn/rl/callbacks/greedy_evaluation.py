@@ -10,6 +10,7 @@ import gymnasium as gym
 import numpy as np
 
 from tfq_vqdqn.common.seeding import derive_seed
+from tfq_vqdqn.common.settings import shows_options
 from tfq_vqdqn.models.backend import keras
 from tfq_vqdqn.rl.envs.normalisers import Statistics
 from tfq_vqdqn.rl.evaluation.options import EvaluationOptions, reaches
@@ -25,15 +26,21 @@ class _Candidate(NamedTuple):
     statistics: Statistics
 
 
+@shows_options(EvaluationOptions)
 class GreedyEvaluation(keras.callbacks.Callback):
     """Adds "greedy_return" to the logs: the latest evaluation in that episode, or NaN.
 
         best = vq.GreedyEvaluation(target=0.95, stop=True)
         agent.fit(env, episodes=300, callbacks=[best])
 
-    It plays on `env`, which is an environment or a function that makes one, and on `device` if given. By default
-    it plays on the training environment; weights that fall due in the middle of an episode then wait for its end.
-    The other options are those of `EvaluationOptions`. Given to another agent, it starts afresh.
+    Given to another agent, it starts afresh.
+
+    Args:
+        env: Where to play: an environment, or a function that makes one. The default is the training environment.
+            That cannot be reset in the middle of a training episode, so an evaluation that is due then keeps a copy
+            of the weights, and plays them when the episode has ended.
+        device: Play under this device's noise.
+        {options}
 
     Attributes:
         records: (training steps, training episodes, mean return) for each evaluation.
