@@ -56,7 +56,8 @@ class GraphBackend:
         return np.array([known[key] for key in keys])
 
     def variable(self, name: str) -> np.ndarray:
-        return value_of(self._parts.variables[name]).copy()
+        with tf.init_scope():  # a loss may ask for the agent's distribution while it is being traced
+            return value_of(self._parts.variables[name]).copy()
 
     def input_gradients(self, name: str, features: np.ndarray, cotangents: np.ndarray) -> np.ndarray:
         def pull_back(batch: tf.Tensor, weights: tf.Tensor) -> list[tf.Tensor]:
