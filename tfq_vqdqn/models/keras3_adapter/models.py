@@ -79,6 +79,10 @@ class Keras3Model(keras.Model):
         return outputs
 
     @property
+    def input(self) -> tf.TensorSpec:
+        return self.inputs[0]
+
+    @property
     def trainable_weights(self) -> list[tf.Variable]:
         return [weight.value for weight in self.keras3_model.trainable_weights]
 
