@@ -41,12 +41,14 @@ from .reporting.reports.study_report import report as report
 from .rl import envs as envs
 from .rl.agent import Agent as Agent
 from .rl.buffers.n_step import NStepReturns as NStepReturns
+from .rl.buffers.prioritized import PrioritizedReplayBuffer as PrioritizedReplayBuffer
 from .rl.buffers.replay import Batch as Batch
 from .rl.buffers.replay import ReplayBuffer as ReplayBuffer
 from .rl.buffers.rollout import Rollout as Rollout
 from .rl.buffers.rollout import RolloutBuffer as RolloutBuffer
 from .rl.callbacks.greedy_evaluation import GreedyEvaluation as GreedyEvaluation
 from .rl.collector import Transition as Transition
+from .rl.critic_agent import CriticAgent as CriticAgent
 from .rl.distributions import Categorical as Categorical
 from .rl.distributions import Gaussian as Gaussian
 from .rl.envs.masks import Mask as Mask
@@ -59,6 +61,7 @@ from .rl.exploration import EpsilonGreedy as EpsilonGreedy
 from .rl.exploration import Explorer as Explorer
 from .rl.hyperparameters import argument as argument
 from .rl.network_agent import NetworkAgent as NetworkAgent
+from .rl.replay_agent import ReplayAgent as ReplayAgent
 from .rl.reward_scales import ReturnScale as ReturnScale
 from .rl.reward_scales import RewardScale as RewardScale
 from .rl.spaces.actions import ContinuousActions as ContinuousActions

@@ -12,20 +12,18 @@ from tfq_vqdqn import Count, Share, Whole
 _IN_KERNEL = ("update", "td_targets", "loss", "q_values")
 
 
-class DQN(vq.NetworkAgent, vq.ValueAgent, kind="dqn"):
+class DQN(vq.NetworkAgent, vq.ReplayAgent, vq.ValueAgent, kind="dqn"):
     """DQN on any Keras model. With a `QNetwork` it is the paper's VQ-DQN.
 
         agent = vq.DQN(vq.QNetwork.for_env(env), gamma=0.9, batch_size=5, memory=80, seed=0)
         agent.compile(optimizer=vq.keras.optimizers.RMSprop(0.01))
         agent.fit(env, episodes=300)
 
-    To change it, override `td_targets`, `loss`, `make_explorer` or `make_buffer`. `Agent` and `ValueAgent` describe the
-    other arguments.
+    To change it, override `td_targets`, `loss`, `make_explorer` or `make_buffer`. `Agent`, `ReplayAgent` and
+    `ValueAgent` describe the other arguments.
 
     Args:
         model: Gives a Q-value for each action.
-        batch_size: Transitions in an update, drawn without replacement. 16 is from TensorFlow Quantum's tutorial.
-        memory: Transitions that the replay buffer holds. 10,000 is from the same tutorial.
         target_update: Steps between updates of the target network: the paper's 20, or 1 if `tau` is below 1.
         tau: The share of the way that such an update moves the target. 1 copies the weights.
         double: Double DQN: the trained network picks the next action, and the target network values it.
@@ -41,8 +39,6 @@ class DQN(vq.NetworkAgent, vq.ValueAgent, kind="dqn"):
             rewards, so that their size does not matter.
     """
 
-    batch_size: Count = 16
-    memory: Count = 10_000
     target_update: Count | None = None
     tau: Annotated[Share, Field(gt=0)] = 1.0
     double: bool = False
@@ -66,11 +62,6 @@ class DQN(vq.NetworkAgent, vq.ValueAgent, kind="dqn"):
         "longest_run": [1, 10, 100],
     }
 
-    @classmethod
-    def check_options(cls, options: Any) -> None:
-        if options.memory <= options.batch_size:
-            raise ValueError(f"memory ({options.memory}) must be larger than batch_size ({options.batch_size})")
-
     def compile(  # type: ignore[override]
         self,
         optimizer: Any = "rmsprop",
@@ -84,24 +75,17 @@ class DQN(vq.NetworkAgent, vq.ValueAgent, kind="dqn"):
 
     def setup(self) -> None:
         super().setup()
-        self.buffer = self.make_buffer()
         self.returns = vq.NStepReturns()
         self.reward_scale = vq.RewardScale()
         self._fused: Any = None
 
-    def make_buffer(self) -> "vq.ReplayBuffer":
-        """Override this to replay in another way."""
-        seed = vq.derive_seed(self.seed, "replay")
-        return vq.ReplayBuffer(self.memory, self.encoding.width, len(self.actions), self.batch_size, seed)
-
     def on_change(self) -> None:
         from tfq_vqdqn.algorithms.dqn_fused import FusedUpdate
 
-        if (self.buffer.capacity, self.buffer.batch_size) != (self.memory, self.batch_size):
-            self.buffer = self.buffer.resized(self.memory, self.batch_size)
+        super().on_change()
         # The kernel is a faster `update` as this class has it, and of no use to a subclass that changes it.
         unchanged = all(getattr(type(self), name) is getattr(DQN, name) for name in _IN_KERNEL)
-        unchanged &= type(self.buffer) is vq.ReplayBuffer
+        unchanged &= type(self.buffer) in (vq.ReplayBuffer, vq.PrioritizedReplayBuffer)
         self._fused = FusedUpdate.of(self.learner, self.options) if unchanged else None
 
     def q_values(self, observation: Any) -> np.ndarray:
@@ -126,7 +110,14 @@ class DQN(vq.NetworkAgent, vq.ValueAgent, kind="dqn"):
     def update(self, batch: "vq.Batch") -> float:
         """One step of the optimizer on a batch. Returns the loss."""
         data = {"actions": batch.actions, "targets": self.td_targets(batch), "masks": batch.masks}
-        return self.learner.minimise(self.loss, {"network": batch.observations}, **data)
+        if not self.prioritized:
+            return self.learner.minimise(self.loss, {"network": batch.observations}, **data)
+        td_errors = self._td_errors(batch, data["targets"])
+        loss = self.learner.minimise(
+            self._weighted_loss, {"network": batch.observations}, weights=batch.weights, **data
+        )
+        self.buffer.set_priorities(td_errors)
+        return loss
 
     def td_targets(self, batch: "vq.Batch") -> np.ndarray:
         """r + γ Q(s′, a′) by the target network, where a′ is the best allowed action."""
@@ -160,7 +151,7 @@ class DQN(vq.NetworkAgent, vq.ValueAgent, kind="dqn"):
         first = max(self.steps, self.warmup, self.steps + self.batch_size - self.buffer.added)
         updates = max(0, (self.steps + steps) // self.update_every - first // self.update_every)
         greedy = round(sum(1 - self.exploration(self.steps + k, self.episodes) for k in range(min(steps, 10**5))))
-        jobs_each, circuits_each = 3 + self.double, self._circuits_per_update()
+        jobs_each, circuits_each = 3 + self.double + self.prioritized, self._circuits_per_update()
         circuits = updates * circuits_each + self.cost_of_reading(greedy).circuits
         tip = f"Each update takes {jobs_each} jobs and {circuits_each:,} circuits."
         return vq.Estimate(max(1, updates * jobs_each + greedy), circuits, tip=tip)
@@ -179,6 +170,16 @@ class DQN(vq.NetworkAgent, vq.ValueAgent, kind="dqn"):
         for first, total, discount in self.returns.add(step, options.n_step, options.gamma, cut):
             buffer.add(first.observation, first.action, total / scale.size, discount, after, step.next_mask, first.mask)
 
+    def _td_errors(self, batch: "vq.Batch", targets: np.ndarray) -> np.ndarray:
+        q = self.learner.outputs(batch.observations)
+        taken, best = q[np.arange(len(q)), batch.actions], np.where(batch.masks, q, -np.inf).max(1)
+        return taken - (targets - self.gap * (best - taken))
+
+    def _weighted_loss(self, outputs: dict[str, Any], weights: Any, **data: Any) -> Any:
+        """The value of `loss`, with each transition's gradient multiplied by its weight, whatever that loss is."""
+        q, constant = outputs["network"], vq.tf.stop_gradient(outputs["network"])
+        return self.loss(outputs | {"network": constant + weights[:, None] * (q - constant)}, **data)
+
     def _circuits_per_update(self) -> int:
         reading, shifting = self.learner.circuits_per_sample()
-        return self.batch_size * ((2 + self.double) * reading + shifting)
+        return self.batch_size * ((2 + self.double + self.prioritized) * reading + shifting)

@@ -58,9 +58,13 @@ class FusedUpdate:
         if self._is_noisy:
             backend.draw_shots("network", self._simulation)
         if self._simulation.threads:
-            return checked_loss(self._update_on_threads(buffer))
-        loss = self._kernel(self._workers[0], buffer, backend.optimizer)
-        return loss if loss == loss else checked_loss(loss)
+            loss = self._update_on_threads(buffer)
+        else:
+            loss = self._kernel(self._workers[0], buffer, backend.optimizer)
+        if loss != loss:  # NaN
+            return checked_loss(loss)
+        buffer.set_priorities(buffer.td_errors)
+        return loss
 
     def _update_on_threads(self, buffer: ReplayBuffer) -> float:
         def block(thread: int, rows: slice) -> tuple[float, np.ndarray]:

@@ -54,9 +54,9 @@ def _best_action(q: Pointer, lane: int, blocked: Pointer, actions: int) -> int:
 
 
 @kernel
-def _block_gradient(worker: Worker, memory: ReplayBuffer, rows: Pointer, count: int) -> float:
+def _block_gradient(worker: Worker, memory: ReplayBuffer, first: int, count: int) -> float:
     """Adds the gradient of one block of transitions to the network's, and returns their summed loss."""
-    network = worker.network
+    network, rows = worker.network, advance(memory.batch, first)
     q, lanes = results(network), lanes_of(network.values)
     for lane in range(count):
         load_input(network, lane, memory.next_states, rows[lane] * network.width)
@@ -87,7 +87,8 @@ def _block_gradient(worker: Worker, memory: ReplayBuffer, rows: Pointer, count: 
         else:
             cotangent = 2 * error
             loss += error * error
-        floats(cotangents)[at] = cotangent * worker.loss_factor
+        floats(cotangents)[at] = cotangent * worker.loss_factor * memory.weights[first + lane]
+        memory.td_errors[first + lane] = error
     backward(network, count)
     return loss * worker.loss_factor
 
@@ -97,7 +98,7 @@ def _batch_gradient(worker: Worker, memory: ReplayBuffer, start: int, stop: int)
     loss, lanes = 0.0, worker.network.lanes
     clear_gradient(worker.network)
     for first in range(start, stop, lanes):
-        loss += _block_gradient(worker, memory, advance(memory.batch, first), min(lanes, stop - first))
+        loss += _block_gradient(worker, memory, first, min(lanes, stop - first))
     sum_gradients(worker.network)
     return loss
 

@@ -36,20 +36,7 @@ def standardised(values: np.ndarray) -> np.ndarray:
     return (values - values.mean()) / (values.std(ddof=1) + 1e-8) if len(values) > 1 else values
 
 
-class _WithCritic(vq.NetworkAgent):
-    """`critic` is both an option and, as `agent.critic`, the model that results from it."""
-
-    def __init__(self, model: "vq.keras.Model", *, seed: int | None = None, **options: Any) -> None:
-        self._given_critic = None if isinstance(options.get("critic", ""), str) else options.pop("critic")
-        super().__init__(model, seed=seed, **options)
-
-    @property
-    def critic(self) -> Any:
-        """The critic's Keras model, with the present weights. It is made at the first `bind` or `fit`."""
-        return self.learner.keras_model("critic") or self._given_critic
-
-
-class PolicyGradient(_WithCritic):
+class PolicyGradient(vq.CriticAgent):
     """A subclass supplies `learn`, which says when and how to update, and `policy_loss`.
 
     Defaults are those of Stable-Baselines3 where it has the option. The critic predicts returns in units of their
@@ -83,7 +70,6 @@ class PolicyGradient(_WithCritic):
     def setup(self) -> None:
         self.buffer = vq.RolloutBuffer(len(self.actions))
         self.return_scale = vq.ReturnScale()
-        self._critic_shape = self.options.critic, self.critic_hidden
         critic = self.critic or self.make_critic()
         self._has_critic = critic is not None
         if self._has_critic and self.learner.add_model("critic", critic) != 1:
@@ -95,10 +81,6 @@ class PolicyGradient(_WithCritic):
     def make_critic(self) -> "vq.keras.Model | None":
         seed = vq.derive_seed(self.seed, "critic")
         return vq.new_critic(self.options.critic, self.network, self.encoding, self.critic_hidden, seed)
-
-    def on_change(self) -> None:
-        if (self.options.critic, self.critic_hidden) != self._critic_shape:
-            raise ValueError("the critic is built, so its options cannot change")
 
     @property
     def distribution(self) -> Any:

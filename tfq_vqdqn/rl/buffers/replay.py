@@ -17,14 +17,14 @@ _COLUMNS = ("states", "actions", "rewards", "discounts", "next_states", *_MASKS)
 
 @entry_kernel
 def _store(
-    memory: "ReplayBuffer", row: int, state: np.ndarray, action: int, reward: float, discount: float, after: np.ndarray
+    memory: "ReplayBuffer", row: int, state: np.ndarray, reward: float, discount: float, after: np.ndarray
 ) -> None:
-    if len(state) != memory.width or len(after) != memory.width or not 0 <= action < memory.action_count:
-        raise ValueError("this transition does not fit the agent's observations and actions")
+    if len(state) != memory.width or len(after) != memory.width:
+        raise ValueError("this transition does not fit the agent's observations")
     for k in range(memory.width):
         memory.states[row * memory.width + k] = state[k]
         memory.next_states[row * memory.width + k] = after[k]
-    memory.actions[row], memory.rewards[row], memory.discounts[row] = action, reward, discount
+    memory.rewards[row], memory.discounts[row] = reward, discount
 
 
 @entry_kernel
@@ -47,6 +47,7 @@ class Batch(NamedTuple):
     Attributes:
         discounts: What the next observation's value counts for: γ, γⁿ for an n-step return, or 0 at a terminal state.
         masks, next_masks: True for each allowed action.
+        weights: Importance weights, by which each transition's gradient is multiplied. All 1 under uniform replay.
     """
 
     observations: np.ndarray
@@ -56,6 +57,7 @@ class Batch(NamedTuple):
     next_observations: np.ndarray
     next_masks: np.ndarray
     masks: np.ndarray
+    weights: np.ndarray
 
 
 class ReplayBuffer(Struct):
@@ -67,14 +69,21 @@ class ReplayBuffer(Struct):
 
     A subclass that samples in another way overrides `draw`.
 
+    Args:
+        width: The number of features in an observation.
+        continuous: Whether an action is `action_count` real numbers, and not one of that many choices.
+
     Attributes:
-        batch: The rows that the latest `draw` chose.
+        batch, weights: The rows that the latest `draw` chose, and their importance weights.
+        td_errors: Where an update in a kernel leaves those of the batch.
         added: How many transitions it has ever been given.
         blocked, own_blocked: 1 for each action that a row's next observation, or its own, does not allow.
     """
 
-    def __init__(self, capacity: int, width: int, action_count: int, batch_size: int, seed: int) -> None:
-        needed = capacity * (8 * width + 2 * action_count + 17)
+    def __init__(
+        self, capacity: int, width: int, action_count: int, batch_size: int, seed: int, continuous: bool = False
+    ) -> None:
+        needed = capacity * (8 * width + (6 if continuous else 2) * action_count + 17)
         if needed > MAX_BYTES:
             raise ValueError(f"memory={capacity} needs {needed / 2**30:.0f} GiB; the limit is {MAX_BYTES >> 30} GiB")
         super().__init__(
@@ -82,17 +91,19 @@ class ReplayBuffer(Struct):
             action_count=action_count,
             batch_size=batch_size,
             states=np.zeros((capacity, width), np.float32),
-            actions=np.zeros(capacity, np.int64),
+            actions=np.zeros((capacity, action_count), np.float32) if continuous else np.zeros(capacity, np.int64),
             rewards=np.zeros(capacity, np.float32),
             discounts=np.zeros(capacity, np.float32),
             next_states=np.zeros((capacity, width), np.float32),
             blocked=np.zeros((capacity, action_count), np.uint8),
             own_blocked=np.zeros((capacity, action_count), np.uint8),
             batch=np.zeros(batch_size, np.int64),
+            weights=np.ones(batch_size, np.float32),
+            td_errors=np.zeros(batch_size, np.float32),
             taken=np.zeros(capacity, np.uint8),
             random=np.array([seed], np.uint64),
         )
-        self.capacity = capacity
+        self.capacity, self.continuous = capacity, continuous
         self.added = 0
         self._has_masks = False
 
@@ -102,18 +113,22 @@ class ReplayBuffer(Struct):
     def add(
         self,
         state: np.ndarray,
-        action: int,
+        action: Any,
         reward: float,
         discount: float,
         next_state: np.ndarray,
         next_mask: Mask = None,
         own_mask: Mask = None,
     ) -> None:
+        if not (self.continuous or 0 <= action < self.action_count):  # kernels index by it
+            raise ValueError("this transition does not fit the agent's actions")
+        row = self.added % self.capacity
+        self._store(self, row, state, reward, discount, next_state)
+        self.actions[row] = action
         if next_mask is not None or own_mask is not None or self._has_masks:
-            self._has_masks, row = True, self.added % self.capacity
+            self._has_masks = True
             self.blocked[row] = 0 if next_mask is None else ~next_mask
             self.own_blocked[row] = 0 if own_mask is None else ~own_mask
-        self._store(self, self.added % self.capacity, state, action, reward, discount, next_state)
         self.added += 1
 
     def draw(self) -> None:
@@ -124,7 +139,10 @@ class ReplayBuffer(Struct):
         """Draws a new batch."""
         self.draw()
         *columns, blocked, own_blocked = (getattr(self, name).take(self.batch, 0) for name in _COLUMNS)
-        return Batch(*columns, blocked == 0, own_blocked == 0)  # type: ignore[call-arg]
+        return Batch(*columns, blocked == 0, own_blocked == 0, self.weights.copy())  # type: ignore[call-arg]
+
+    def set_priorities(self, td_errors: np.ndarray) -> None:
+        """Takes those of the latest batch. Uniform replay has no use for them."""
 
     def map_observations(self, function: Callable[[np.ndarray], np.ndarray]) -> None:
         for column in (self.states, self.next_states):
@@ -132,7 +150,7 @@ class ReplayBuffer(Struct):
 
     @cached_property
     def _store(self) -> Any:
-        return specialised(_store, self, 0, self.states[0], 0, 0.0, 0.0, self.states[0])
+        return specialised(_store, self, 0, self.states[0], 0.0, 0.0, self.states[0])
 
     @cached_property
     def _draw(self) -> Any:
@@ -144,7 +162,7 @@ class ReplayBuffer(Struct):
 
     def set_state(self, state: dict[str, np.ndarray]) -> None:
         """Takes the columns out of `state` one by one, so that a large memory is never held twice."""
-        if ((state["actions"] < 0) | (state["actions"] >= self.action_count)).any():  # kernels index by them
+        if not self.continuous and ((state["actions"] < 0) | (state["actions"] >= self.action_count)).any():
             raise ValueError("the replay memory holds impossible actions")
         self.added, self.random[:] = max(0, int(state["added"])), state["random"]
         self._has_masks = "blocked" in state
@@ -155,11 +173,10 @@ class ReplayBuffer(Struct):
             else:
                 column[: len(self)] = stored
 
-    def resized(self, capacity: int, batch_size: int) -> "ReplayBuffer":
-        """A memory of other sizes, with as many of the latest transitions as fit."""
-        other = type(self)(capacity, self.width, self.action_count, batch_size, int(self.random[0]))
-        rows = np.arange(self.added - min(len(self), capacity), self.added) % self.capacity
+    def fill_from(self, other: "ReplayBuffer") -> np.ndarray:
+        """For a new buffer: takes as many of the other's latest transitions as fit, and returns their rows there."""
+        rows = np.arange(other.added - min(len(other), self.capacity), other.added) % other.capacity
         for name in _COLUMNS:
-            getattr(other, name)[: len(rows)] = getattr(self, name)[rows]
-        other.added, other._has_masks = len(rows), self._has_masks
-        return other
+            getattr(self, name)[: len(rows)] = getattr(other, name)[rows]
+        self.added, self._has_masks, self.random[:] = len(rows), other._has_masks, other.random
+        return rows
