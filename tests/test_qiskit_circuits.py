@@ -201,6 +201,7 @@ def test_what_cannot_be_simulated_is_refused_by_name(add, message):
         (QuantumCircuit(1), SparsePauliOp("Z", 1j), (), "real"),
         (QuantumCircuit(1, global_phase=A), "Z0", [A, A], "more than once"),
         (QuantumCircuit(1, global_phase=A), "Z0", A, "must be a list"),
+        (qasm3.dumps(library.z_feature_map(1)), "Z0", ["x[0]"], "not in the circuit, which has.*_x_0_"),
         ("circuit.qasm", "Z0", (), "not a file's name"),
         ("OPENQASM 3; qubit q; nonsense(;", "Z0", (), "cannot read this OpenQASM"),
     ],
@@ -227,3 +228,27 @@ def test_a_qiskit_model_saves_loads_runs_under_noise_and_exports(tmp_path):
     assert json.loads(vq.export(agent, tmp_path / "qasm", 3, [observation]).read_text())["programs"]
     np.testing.assert_allclose(next(recover(tmp_path / "qasm"))["q"], expected, atol=1e-4)
     assert model.draw().axes
+
+
+def test_a_study_trains_qiskits_and_openqasms_form_of_a_circuit_alike_under_noise(tmp_path):
+    def build(env, seed, as_text):
+        x = [Parameter(f"x{number}") for number in range(4)]
+        ansatz = library.real_amplitudes(4, reps=1).assign_parameters([Parameter(f"w{k}") for k in range(8)])
+        circuit = library.z_feature_map(4, 1).assign_parameters(x).compose(ansatz)
+        readouts = [SparsePauliOp("IIZZ"), SparsePauliOp("ZZII")]
+        given = qasm3.dumps(circuit) if as_text else circuit
+        return vq.QNetwork.from_circuit(env, given, readouts, inputs=x, seed=seed)
+
+    source = {
+        "env.id": "CartPole-v1",
+        "model": {"kind": "custom", "factory": build},
+        "engine": "fused",
+        "device": {"name": "uniform", "depolarizing": 0.01, "shots": 0},
+        "train.steps": 60,
+        "test": {"episodes": 1, "devices": [{"name": "lima", "simulator": "fused"}]},
+        "axes": {"model.options.as_text": [False, True]},
+    }
+    done = vq.study(source, tmp_path, 1, 1, verbose=0)
+    first, second = (vq.load(tmp_path / folder).network.symbol_values() for folder in done.results["folder"].unique())
+    assert first == pytest.approx(second, abs=1e-4)
+    assert vq.load(tmp_path / done.results["folder"][0]).optimizer.iterations > 0

@@ -81,7 +81,7 @@ class VariationalCircuit:
     ) -> None:
         given = as_cirq(body)
         if not isinstance(observables, list | tuple) or not observables:
-            raise ValueError(f"observables must be a list with one for each action, got {observables!r:.80}")
+            raise ValueError(f"observables must be a list with one for each output, got {observables!r:.80}")
         gated, read = {*qubits, *given.qubits}, set().union(*map(qubits_in, observables))
         _check_qubits(gated, read)
         check_qubit_count(len(gated | read))
@@ -98,7 +98,8 @@ class VariationalCircuit:
         self.terms = pauli_terms(self.measured, self.qubits)
         symbols |= {name for terms in self.readout_sums for factor, _ in terms for name in cirq.parameter_names(factor)}
         if missing := sorted(set(self.inputs) - symbols):
-            raise ValueError(f"the input symbols {missing} are not in the circuit")
+            known = sorted(symbols, key=natural_order)
+            raise ValueError(f"the input symbols {missing} are not in the circuit, which has {known!r:.200}")
         if min(self.inputs.values(), default=0) < 0:
             raise ValueError(f"inputs count features from 0, got {self.inputs}")
         if input_scale and not self.inputs:
