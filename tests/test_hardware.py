@@ -198,6 +198,13 @@ def test_a_job_with_an_empty_result_is_sent_again_by_the_repeat():
     assert f([], [0]) == [1] and len(cloud.programs) == 2
 
 
+def test_a_backends_error_reaches_an_agents_caller_with_its_advice(agent):
+    cloud, lost = Cloud(), ConnectionError("no route")
+    with mock.patch.object(cloud.client, "job_results", side_effect=lost), pytest.raises(ConnectionError) as raised:
+        agent.predict([0], vq.Device(cloud.backend, 10))
+    assert raised.value is lost and "repeat the call to collect it" in lost.__notes__[0]
+
+
 def read_in_turn(device, count, breaks_off=False):
     """One call of `count` jobs, as an evaluation makes them."""
     f = cheap(device)

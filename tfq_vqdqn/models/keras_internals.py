@@ -290,8 +290,14 @@ class Graph:
     def __call__(self, *arrays: np.ndarray) -> list[np.ndarray]:
         uses_threads_of("TensorFlow")
         if self._eager:
-            with _plain_errors():
-                return [tensor.numpy() for tensor in self._function(*map(tf.constant, arrays))]
+            try:
+                with _plain_errors():
+                    return [tensor.numpy() for tensor in self._function(*map(tf.constant, arrays))]
+            except Exception as error:
+                # Keras replaces an error from within a layer, such as a backend's, by a copy that lacks its notes.
+                if not hasattr(error, "_keras_call_info_injected") or error.__context__ is None:
+                    raise
+                raise error.__context__ from error.__context__.__cause__
         inputs = [*(self._tensor(array, "") for array in arrays), *self._captured]
         results = self._execute(self._name, self._outputs, inputs, self._attributes, self._context())
         return [tensor.numpy() for tensor in results]
