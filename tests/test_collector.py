@@ -33,7 +33,7 @@ def test_an_array_of_one_entry_counts_as_that_entry(place):
     assert returns_of(Changing(place, lambda value: np.array([value]))) == returns_of(Follow(spaces.Discrete(2)))
 
 
-@pytest.mark.parametrize("reward", [None, np.ones(2), "1", float("nan")], ids=repr)
+@pytest.mark.parametrize("reward", [None, np.ones(2), "high", float("nan")], ids=repr)
 def test_a_reward_that_is_not_one_number_is_named(reward):
     with pytest.raises(ValueError, match="reward"):
         returns_of(Changing(1, lambda _: reward))

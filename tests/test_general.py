@@ -89,18 +89,11 @@ def test_an_agent_with_every_addition_saves_resumes_and_exports(tmp_path):
 
     class SaveOnce(vq.keras.callbacks.Callback):
         def on_train_batch_end(self, batch, logs=None):
-            agent = self.model
-            if agent.steps >= 40 and not (tmp_path / "a.keras").exists():
-                listeners[0].next_pulse = 0
-
-        def on_pulse(self):
-            if self.model.steps >= 40 and not (tmp_path / "a.keras").exists():
+            if self.model.steps == 40:
                 self.model.save(tmp_path / "a.keras")
 
     env = gym.wrappers.TransformReward(gym.make("Taxi-v4"), lambda reward: 50 * reward)
-    whole, listeners = new(env), []
-    gather = whole.gather
-    whole.gather = lambda *arguments: (listeners.append(arguments[-1]), gather(*arguments))
+    whole = new(env)
     whole.fit(env, steps=90, callbacks=[SaveOnce()], verbose=0)
     resumed = vq.load(tmp_path / "a.keras")
     assert (resumed.steps, resumed.reward_unit) == (40, 50)

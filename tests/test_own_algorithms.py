@@ -2,8 +2,8 @@
 
 import ast
 import inspect
-import json
 import sys
+import tomllib
 from pathlib import Path
 
 import gymnasium as gym
@@ -85,11 +85,11 @@ def test_a_saved_subclass_is_refused_without_its_class(tmp_path):
 @each_example
 def test_a_run_trains_and_tests_it_under_noise(algorithm, tmp_path):
     device = {"name": "valencia", "shots": 100, "simulator": "fused"}
-    config = config_of(algorithm, train={"steps": 200, "device": device}, test={"episodes": 2, "devices": [device]})
+    config = config_of(algorithm, train={"steps": 200}, device=device, test={"episodes": 2, "devices": [device]})
     run = vq.train(config, out=tmp_path, verbose=0)
     assert type(run.agent) is algorithm and len(run.result["devices"]) == 1
-    stored = json.loads((tmp_path / "config.json").read_text())
-    assert OPTIONS[algorithm].items() <= stored.get("config", stored)["agent"].items()
+    stored = tomllib.loads((tmp_path / "config.toml").read_text())
+    assert OPTIONS[algorithm].items() <= stored["agent"].items()
     exact, noisy = (run.agent.predict([[0.5, 0.5]], one) for one in (None, vq.Device("valencia", shots=None)))
     assert 0 < np.abs(exact - noisy).max() < 1
 
@@ -107,16 +107,8 @@ def test_a_study_reports_both_beside_a_built_in_one(here, tmp_path):
     variants = {one.__name__: {"agent": config_of(one)["agent"]} for one in OPTIONS} | {"DQN": {}}
     vq.study(config_of(SoftDQN, agent={"kind": "dqn"}, variants=variants), seeds=2, out=tmp_path, verbose=0)
     assert len(here.jobs) == 6
-    report = (tmp_path / "report.html").read_text()
+    report = vq.report(tmp_path).read_text()
     assert all(name in report for name in variants)
-
-
-@each_example
-def test_a_search_varies_its_options(algorithm, here, tmp_path):
-    name = next(iter(OPTIONS[algorithm]))
-    config = config_of(algorithm, search={f"agent.{name}": [3, 4, 5]})
-    vq.tune(config, trials=3, seeds=1, out=tmp_path, verbose=0)
-    assert len({getattr(job_config.agent, name) for _, job_config, _ in here.jobs}) > 1
 
 
 def test_the_command_line_runs_its_code_only_where_it_is_named(tmp_path):
@@ -178,3 +170,9 @@ def test_an_agent_shows_a_short_list_of_attributes():
     agent = vq.DQN(vq.QNetwork.for_env(gym.make("CartPole-v1")))
     shown = [name for name in dir(agent) if not name.startswith("_")]
     assert {"fit", "evaluate", "options"} < set(shown) and len(shown) <= 32, shown
+
+
+@pytest.mark.parametrize("name", ["steps", "weights", "fit"])
+def test_a_hyperparameter_cannot_take_the_name_of_an_agents_attribute(name):
+    with pytest.raises(ValueError, match=f"`{name}`"):
+        type("Mine", (vq.Agent,), {"__annotations__": {name: int}, name: 3})

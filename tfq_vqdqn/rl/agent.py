@@ -26,7 +26,7 @@ from tfq_vqdqn.rl.envs.normalisers import Statistics
 from tfq_vqdqn.rl.envs.wrappers import step_limit
 from tfq_vqdqn.rl.evaluation.evaluate import evaluate
 from tfq_vqdqn.rl.evaluation.result import Evaluation
-from tfq_vqdqn.rl.hyperparameters import HasHyperparameters, argument
+from tfq_vqdqn.rl.hyperparameters import HasHyperparameters, Option, argument
 from tfq_vqdqn.rl.spaces.actions import (
     Actions,
     ContinuousActions,
@@ -47,13 +47,23 @@ if TYPE_CHECKING:
 
 Environments = Annotated[Count, Field(le=4096)]
 _ACTION_KINDS = {"range": "discrete", "SeveralActions": "multi-discrete", "ContinuousActions": "continuous"}
-# These serve callbacks, runs and reports. `dir(agent)` and completion leave them out.
-_FOR_OTHER_PARTS = {
-    *("notes", "statistics", "layout", "all_rows", "step_limit", "described", "get_state", "set_state"),
-    *("cost_of_reading", "cost_of_training", "hardware_cost", "describe_policy", "check_spaces", "check_options"),
-    *("weight_groups", "takes_model", "takes_loss", "takes_device", "action_kinds", "gives_q_values", "Options"),
-    "search_space",
-    *vars(KerasModelFace),
+# What `dir(agent)` and completion show of the package's own names. The rest serves subclasses, callbacks and runs.
+_FOR_USERS = {
+    *("compile", "bind", "fit", "evaluate", "choose", "predict", "policy", "save", "load_weights", "get_weights"),
+    *("set_weights", "count_params", "options", "seed", "steps", "episodes", "log", "actions", "encoding", "engine"),
+    *("path", "device", "network", "critic", "optimizer", "learner", "buffer", "table", "reward_unit"),
+}
+_NOT_FOR_HYPERPARAMETERS = {
+    "seed",
+    "steps",
+    "episodes",
+    "log",
+    "notes",
+    "layout",
+    "actions",
+    "device",
+    "weights",
+    "rng",
 }
 
 
@@ -116,6 +126,14 @@ class Agent(HasHyperparameters, Summarised, KerasModelFace, ABC):
     # What `vq.tune` tries, by hyperparameter: a list, or {"low": ..., "high": ..., "log": ...}. A subclass's entries
     # are added to those of its bases, and None takes one away.
     search_space: ClassVar[dict[str, Any]] = {}
+
+    def __init_subclass__(cls, kind: str | None = None) -> None:
+        super().__init_subclass__(kind)
+        taken = _NOT_FOR_HYPERPARAMETERS | (vars(Agent).keys() - Agent._own_options.keys())
+        if clashes := sorted(taken & cls._own_options.keys()):
+            raise ValueError(f"every agent has an attribute `{clashes[0]}`: give the hyperparameter another name")
+        if "layers" in cls._own_options:  # only TensorBoard reads the agent's own `layers`
+            cls.layers = Option("layers")  # type: ignore[assignment, method-assign]
 
     def __init__(self, env: Any = None, *, seed: int | None = None, **options: Any) -> None:
         self._options = self.Options(**options)
@@ -363,8 +381,9 @@ class Agent(HasHyperparameters, Summarised, KerasModelFace, ABC):
         self._take_weights(archive.read(Path(filepath)))
 
     def __dir__(self) -> list[str]:
-        hidden = _FOR_OTHER_PARTS | {name for name in self.Options.model_fields if name != "critic"}
-        return [name for name in super().__dir__() if name.startswith("__") or name not in hidden]
+        users_classes = [base for base in type(self).__mro__ if not base.__module__.startswith("tfq_vqdqn.")]
+        shown = _FOR_USERS | {name for base in users_classes for name in vars(base)}
+        return [name for name in super().__dir__() if name.startswith("__") or name in shown]
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_lock": None, "_encode": None}

@@ -91,7 +91,7 @@ class _Signature:
         return inspect.Signature([*own[:-1], *(one for one in keywords_of(owner.Options) if one.name not in taken)])
 
 
-class _Option:
+class Option:
     """Makes `agent.gamma` read and write `agent.options.gamma`."""
 
     def __init__(self, name: str) -> None:
@@ -132,7 +132,7 @@ class HasHyperparameters:
             if not isinstance(default, _Argument):
                 cls._own_options[name] = hint, default
                 if not any(name in vars(base) for base in cls.__mro__):
-                    setattr(cls, name, _Option(name))
+                    setattr(cls, name, Option(name))
 
     @classmethod
     def check_options(cls, options: Any) -> None:

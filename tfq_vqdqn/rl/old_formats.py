@@ -94,7 +94,8 @@ def _add_policy(state: dict[str, Any], header: dict[str, Any], arrays: Arrays) -
             "outputs": old["outputs"],
         }
         steps = {name: column[times, envs] for name, column in columns.items()}
-        state["parts"]["buffer"] = steps | {"log_std": old["log_std"][times], "envs": envs}
+        log_std = old["log_std"][times] if "low" in header["actions"] else np.zeros(len(times))
+        state["parts"]["buffer"] = steps | {"log_std": log_std, "envs": envs}
 
 
 def _episode(env: int, number: int, actions: list[Any], total: float) -> dict[str, Any]:
