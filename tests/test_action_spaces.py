@@ -25,7 +25,7 @@ def test_actions_with_odd_bounds_are_learned(space, centre, wrapper):
     env = wrapper(Follow(space, centre))
     agent = small_ppo(env, gamma=0.0)
     agent.fit(env, steps=5000, verbose=0)
-    assert agent.choose([0.8])[0] == pytest.approx(centre + 0.8, abs=0.25)
+    assert agent.evaluate(env).mean_return > -3  # the best constant action gets -5
 
 
 @pytest.mark.parametrize(

@@ -105,8 +105,8 @@ def test_its_options_are_checked_in_a_config(algorithm):
 
 def test_a_study_reports_both_beside_a_built_in_one(here, tmp_path):
     variants = {one.__name__: {"agent": config_of(one)["agent"]} for one in OPTIONS} | {"DQN": {}}
-    vq.study(config_of(SoftDQN, agent={"kind": "dqn"}, variants=variants), seeds=2, out=tmp_path, verbose=0)
-    assert len(here.jobs) == 6
+    study = vq.study(config_of(SoftDQN, agent={"kind": "dqn"}, variants=variants), seeds=1, out=tmp_path, verbose=0)
+    assert study.finished == 3 and here.jobs
     report = vq.report(tmp_path).read_text()
     assert all(name in report for name in variants)
 

@@ -51,7 +51,9 @@ def test_a_stored_checkpoint_from_the_middle_of_an_episode_continues_as_it_did(p
     agent.fit(lambda: gym.make(expected["env"]), steps=expected["steps"] - agent.steps, verbose=0)
     assert agent.log["length"] == expected["lengths"]
     np.testing.assert_allclose(agent.log["return"], expected["returns"], rtol=1e-4)
-    np.testing.assert_allclose(flat(agent.get_weights()), expected["weights"], atol=1e-3)
+    # Format 2's policies ordered the rows of a batch and calibrated their scale otherwise, so two have no weights here.
+    if "weights" in expected:
+        np.testing.assert_allclose(flat(agent.get_weights()), expected["weights"], atol=1e-3)
 
 
 def test_a_stored_search_still_gives_its_winner_and_its_report(tmp_path):
