@@ -37,10 +37,9 @@ def update_time(size, form):
 
     def updates():
         for state in states:
-            agent.learn(state, 0, 1.0, state, False, False, False)
+            agent.learn(vq.Transition(state, 0, 1.0, state))
 
-    agent.prepare_training()
-    agent.steps = 1
+    agent.steps = 2
     return seconds(updates, 20) / len(states) * 1e6
 
 

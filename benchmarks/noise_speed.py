@@ -40,9 +40,10 @@ for channels in (2, 4):
     agent.compile(vq.RMSprop(), engine="fused", device=vq.Device("valencia", SHOTS))
     agent.fit(env, steps=20, verbose=0)
     fused = seconds(lambda agent=agent, env=env: agent.fit(env, steps=3000, verbose=0)) / 3000
-    shifted = aer_job(agent, agent.circuits_per_update())
+    reading, shifting = agent.learner.circuits_per_sample()
+    shifted = aer_job(agent, circuits := BATCH * (2 * reading + shifting))
     print(
-        f"{channels} qubits: a whole fused step {fused * 1e6:.0f} µs; one Aer job of {agent.circuits_per_update()} "
+        f"{channels} qubits: a whole fused step {fused * 1e6:.0f} µs; one Aer job of {circuits} "
         f"bindings {shifted * 1e3:.0f} ms; {shifted / fused:,.0f}×"
     )
 

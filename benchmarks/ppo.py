@@ -23,8 +23,6 @@ use_one_core()
 
 def differences(name):
     """The largest in the loss and in any gradient. A step of plain gradient descent shows the gradient."""
-    from tfq_vqdqn.algorithms.policy_update import Experience
-
     with tempfile.TemporaryDirectory() as scratch:
         run_peer("sb3_ppo", f"{scratch}/batch.npz", name, sb3_python)
         theirs = dict(np.load(f"{scratch}/batch.npz"))
@@ -40,16 +38,16 @@ def differences(name):
     names = [f"{layer}.{part}" for layer in layers for part in ("weight", "bias")] + ["log_std"] * ("Pend" in name)
     before, old = [theirs[f"weight {key}"] for key in names], theirs["old_outputs"]
     agent.set_weights(before)
-    choices = theirs["actions"] if "Pend" in name else np.eye(2)[theirs["actions"][:, 0].astype(int)]
-    columns = (
-        choices,
-        0 * old,
-        old,
-        theirs["old_log_std"] + 0 * old,
+    continuous = "Pend" in name
+    loss = agent.update(
+        theirs["features"],
         theirs["advantages"][:, 0],
-        theirs["returns"][:, 0],
+        actions=theirs["actions"] if continuous else theirs["actions"][:, 0].astype(int),
+        masks=np.ones(old.shape, bool),
+        returns=theirs["returns"][:, 0],
+        old_outputs=old,
+        old_log_std=theirs["old_log_std"] + 0 * old,
     )
-    loss = agent.update(theirs["features"], Experience(*(np.array(column, np.float32) for column in columns)))
     gradients = (start - end for start, end in zip(before, agent.get_weights(), strict=True))
     expected = [theirs[f"gradient {key}"] for key in names]
     worst = max(np.abs(ours - one).max() for ours, one in zip(gradients, expected, strict=True))

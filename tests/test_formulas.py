@@ -11,7 +11,7 @@ import openqasm3
 import pytest
 import sympy
 from cirq.circuits.qasm_output import QasmUGate
-from conftest import ENGINES, Scripted, flat
+from conftest import Scripted, flat
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from references import central_differences, engine_gradient, transitions_of
@@ -72,7 +72,6 @@ def model_of(circuit, readouts, **options):
 
 @settings(max_examples=12)
 @given(st.integers(0, 2**32))
-@pytest.mark.parametrize("engine", ENGINES)
 def test_random_formulas_match_cirq_and_finite_differences(engine, seed):
     rng = np.random.default_rng(seed)
     gates = [cirq.ry(w + x)(a), cirq.rx(v * y)(b), cirq.H(c)]
