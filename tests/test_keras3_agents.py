@@ -43,6 +43,19 @@ def residual():
     return keras.Model(inputs, layers.Dense(2)(layers.concatenate([layers.add([circuit()(hidden), hidden]), inputs])))
 
 
+def repeating():
+    inputs, dense, quantum = keras.Input((4,)), layers.Dense(2, "tanh"), circuit()
+    return keras.Model(inputs, quantum(dense(quantum(dense(layers.Dense(2)(inputs))))))
+
+
+def sine(x):
+    return keras.ops.sin(x)
+
+
+def own_activation():
+    return keras.Sequential([keras.Input((4,)), layers.Dense(2, sine)])
+
+
 def time_distributed():
     steps = [layers.Reshape((2, 2)), layers.TimeDistributed(circuit()), layers.Flatten()]
     return keras.Sequential([keras.Input((4,)), *steps, layers.Dense(2)])
@@ -55,8 +68,8 @@ def branched():
 
 
 class Subclassed(keras.Model):
-    def __init__(self, **options):
-        super().__init__(**options)
+    def __init__(self):
+        super().__init__()
         self.first, self.circuit = layers.Dense(2), circuit()
 
     def call(self, x):
@@ -78,8 +91,8 @@ def fit(agent, steps=12, callbacks=()):
 @pytest.mark.parametrize(
     ("make", "path"),
     [
-        *((make, "kernels") for make in (chain, unbuilt, residual)),
-        *((make, "operation") for make in (branched, time_distributed, Subclassed)),
+        *((make, "kernels") for make in (chain, unbuilt, residual, repeating)),
+        *((make, "operation") for make in (branched, own_activation, time_distributed, Subclassed)),
     ],
 )
 def test_the_users_own_model_is_trained_and_loads(make, path, tmp_path):
@@ -92,7 +105,7 @@ def test_the_users_own_model_is_trained_and_loads(make, path, tmp_path):
     np.testing.assert_allclose(agent.predict(OBSERVATIONS), model(OBSERVATIONS), atol=1e-5)
 
     agent.save(tmp_path / "agent.keras")
-    loaded = vq.load(tmp_path / "agent.keras", custom_objects={"Subclassed": Subclassed})
+    loaded = vq.load(tmp_path / "agent.keras", custom_objects={"Subclassed": Subclassed, "sine": sine})
     assert type(loaded.network) is type(model)
     np.testing.assert_array_equal(flat(fit(loaded).get_weights()), flat(fit(agent).get_weights()))
 
@@ -239,7 +252,11 @@ def test_the_users_optimizer_still_sets_the_learning_rate(name):
     np.testing.assert_array_equal(flat(fit(agent).get_weights()), before)
 
 
-@pytest.mark.parametrize("loss", [keras.losses.Huber(0.5), keras.losses.LogCosh()], ids=["twin", "wrapped"])
+@pytest.mark.parametrize(
+    "loss",
+    [keras.losses.Huber(0.5), keras.losses.LogCosh(), keras.losses.mean_absolute_error],
+    ids=["twin", "wrapped", "function"],
+)
 def test_a_schedule_and_a_loss_are_saved(loss, tmp_path):
     schedule = keras.optimizers.schedules.CosineDecay(0.1, 30)
     agent = fit(dqn(chain(), keras.optimizers.Adam(schedule), loss))
@@ -343,11 +360,14 @@ def test_another_backend_gets_one_sentence(monkeypatch):
         dqn(model)
 
 
-def test_a_keras3_layer_in_a_keras2_model_is_refused():
-    class Mixed(vq.keras.Model):
-        def __init__(self):
-            super().__init__()
-            self.dense = layers.Dense(2, name="new")
+def test_a_sequential_that_repeats_a_layer_gets_one_sentence():
+    twice = layers.Dense(4)
+    with pytest.raises(ValueError, match=r"uses a layer twice.*keras\.Model\(inputs, outputs\)"):
+        dqn(keras.Sequential([keras.Input((4,)), twice, twice, layers.Dense(2)]))
 
-    with pytest.raises(ValueError, match="'new' belongs to Keras 3"):
-        dqn(Mixed())
+
+def test_a_built_in_model_takes_keras3_objects_in_supervised_training():
+    model, stopping = vq.MLP.for_env(gym.make("CartPole-v1"), hidden=[], seed=0), keras.callbacks.EarlyStopping("loss")
+    model.compile(keras.optimizers.SGD(0.1), keras.losses.LogCosh())
+    losses = model.fit(OBSERVATIONS, OBSERVATIONS[:, :2], epochs=3, callbacks=[stopping], verbose=0).history["loss"]
+    assert stopping.best == losses[-1] < losses[0]

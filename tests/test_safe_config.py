@@ -165,6 +165,25 @@ def test_an_edited_agent_file_does_not_import_a_module_beside_it(tmp_path, impor
     assert imports == []
 
 
+def test_no_mutation_of_an_agents_header_imports_anything(tmp_path, imports):
+    agent = vq.DQN(vq.MLP.for_env(gym.make("CartPole-v1"), hidden=[], seed=0))
+    agent.compile(keras.optimizers.SGD(keras.optimizers.schedules.CosineDecay(0.1, 10)), loss=keras.losses.Huber())
+    agent.save(tmp_path / "agent.keras")
+    with zipfile.ZipFile(tmp_path / "agent.keras") as file:
+        members = {name: file.read(name) for name in file.namelist()}
+    header, generator, refusals = json.loads(members["agent.json"]), random.Random(0), 0
+    for _ in range(60):
+        with zipfile.ZipFile(tmp_path / "edited.keras", "w") as file:
+            for name, content in (members | {"agent.json": json.dumps(mutated(header, generator))}).items():
+                file.writestr(name, content)
+        try:
+            vq.load(tmp_path / "edited.keras")
+        except ValueError:
+            refusals += 1
+    assert imports == []
+    assert refusals > 20
+
+
 @pytest.mark.parametrize(
     ("entry", "cause"),
     [

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import keras
 
+from tfq_vqdqn.models.keras_mixtures import RefusesOtherKeras
 from tfq_vqdqn.quantum.circuits.variational import VariationalCircuit
 from tfq_vqdqn.quantum.function import QuantumFunction
 from tfq_vqdqn.quantum.initial_weights import initial_weights
@@ -17,7 +18,7 @@ __all__ = ["CircuitLayer"]
 
 
 @keras.saving.register_keras_serializable("tfq_vqdqn.keras3")
-class CircuitLayer(keras.layers.Layer):
+class CircuitLayer(RefusesOtherKeras, keras.layers.Layer):
     """Features in, expectation values out, for any Keras 3 model.
 
         x, a = sympy.symbols("x a")

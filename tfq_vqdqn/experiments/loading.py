@@ -45,6 +45,8 @@ def load(path: str | Path, custom_objects: Mapping[str, Any] | None = None, comp
         raise ValueError(f"cannot load {path}: {str(cause).splitlines()[-1]}") from None
     except KeyError as missing:
         raise ValueError(f"cannot load {path}: it is damaged, with no entry {missing}") from None
+    except (AttributeError, IndexError, OverflowError) as cause:
+        raise ValueError(f"cannot load {path}: it may be damaged ({type(cause).__name__}: {cause})") from cause
 
 
 def _algorithm(kind: str, custom_objects: Mapping[str, Any]) -> Any:

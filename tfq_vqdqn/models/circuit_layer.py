@@ -15,7 +15,8 @@ from tfq_vqdqn.common.settings import Settings
 from tfq_vqdqn.models.backend import keras, register, tf
 from tfq_vqdqn.models.engines import Engine, check_engine, default_engine
 from tfq_vqdqn.models.formulas import evaluate
-from tfq_vqdqn.models.keras_internals import RefusesKeras3, all_layers, without_autograph
+from tfq_vqdqn.models.keras_internals import all_layers, without_autograph
+from tfq_vqdqn.models.keras_mixtures import RefusesOtherKeras
 from tfq_vqdqn.models.on_device import device_values
 from tfq_vqdqn.models.on_kernels import circuit_stage, kernel_values
 from tfq_vqdqn.models.on_tfq import basis_pqc, controlled_pqc, tfq_values
@@ -63,7 +64,7 @@ class _LayerOptions(Settings):
 
 
 @register
-class CircuitLayer(RefusesKeras3, Summarised, keras.layers.Layer):
+class CircuitLayer(RefusesOtherKeras, Summarised, keras.layers.Layer):
     """A circuit as a Keras 2 layer: features in, expectation values out. Keras 3 has `vq.keras3.CircuitLayer`.
 
         x, a = sympy.symbols("x a")

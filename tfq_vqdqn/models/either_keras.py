@@ -7,7 +7,8 @@ from types import ModuleType
 from typing import Any
 
 from tfq_vqdqn.models.backend import keras
-from tfq_vqdqn.models.keras_internals import all_layers, is_keras3
+from tfq_vqdqn.models.keras_internals import all_layers
+from tfq_vqdqn.models.keras_mixtures import is_keras3, refuse_foreign_layers
 
 
 def as_keras2_model(model: Any) -> Any:
@@ -19,7 +20,9 @@ def as_keras2_model(model: Any) -> Any:
     if is_keras3(model):
         return _adapter().adapt_model(model)
     if isinstance(model, keras.Model):
-        _refuse_keras3_layers(model)
+        for layer in all_layers(model):
+            if users_model(layer) is layer:
+                refuse_foreign_layers(layer)
     return model
 
 
@@ -53,17 +56,3 @@ def _adapter() -> ModuleType:
     from tfq_vqdqn.models import keras3_adapter
 
     return keras3_adapter
-
-
-def _refuse_keras3_layers(model: keras.Model) -> None:
-    """Keras 2 does not list them among its layers, so they are looked for in the attributes."""
-    for holder in all_layers(model):
-        if users_model(holder) is not holder:
-            continue
-        for value in vars(holder).values():
-            for item in value if isinstance(value, list | tuple) else [value]:
-                if is_keras3(item) and hasattr(item, "trainable_weights"):
-                    raise ValueError(
-                        f"the layer {item.name!r} belongs to Keras 3 and its model to Keras 2: "
-                        "build the whole model with `import keras`, or the whole model with vq.keras"
-                    )

@@ -9,7 +9,9 @@ from tfq_vqdqn.common.display import Rows, Summarised
 from tfq_vqdqn.common.forks import uses_threads_of
 from tfq_vqdqn.models.backend import keras, tf, value_of
 from tfq_vqdqn.models.circuit_layer import CircuitLayer, with_circuit_and_device
-from tfq_vqdqn.models.keras_internals import RefusesKeras3, without_autograph
+from tfq_vqdqn.models.either_keras import as_keras2_callback, as_keras2_loss, as_keras2_optimizer
+from tfq_vqdqn.models.keras_internals import without_autograph
+from tfq_vqdqn.models.keras_mixtures import RefusesOtherKeras
 from tfq_vqdqn.rl.spaces.encoding import Encoding
 from tfq_vqdqn.rl.spaces.scale import observed_scale
 
@@ -30,7 +32,7 @@ class _ScaledEncoding:
         return encoding
 
 
-class EncodedModel(RefusesKeras3, Summarised, keras.Model):
+class EncodedModel(RefusesOtherKeras, Summarised, keras.Model):
     """A model that encodes raw observations as features, and passes those through a chain of layers.
 
     Agents encode each observation only once, and then call `from_features`. The layers compute in float32,
@@ -73,8 +75,14 @@ class EncodedModel(RefusesKeras3, Summarised, keras.Model):
             layout = self._unscaled.layout
             self.observation_scale.assign(observed_scale(layout.rows(observations), layout))
 
+    def compile(self, optimizer: Any = "rmsprop", loss: Any = None, *arguments: Any, **options: Any) -> None:
+        """Keras's `compile`, for supervised training. The optimizer and loss may be Keras 3's."""
+        super().compile(as_keras2_optimizer(optimizer), as_keras2_loss(loss), *arguments, **options)
+
     def fit(self, x: Any = None, *arguments: Any, **options: Any) -> Any:
-        """Keras's `fit`. A model that has no scale yet takes it from `x`."""
+        """Keras's `fit`. A model that has no scale yet takes it from `x`. Callbacks may be Keras 3's."""
+        if isinstance(callbacks := options.get("callbacks"), list | tuple):
+            options["callbacks"] = [as_keras2_callback(callback) for callback in callbacks]
         uses_threads_of("TensorFlow")
         if self.lacks_scale:
             if isinstance(x, tf.data.Dataset):

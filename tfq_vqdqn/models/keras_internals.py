@@ -1,8 +1,6 @@
 """The one place that uses private names of Keras and TensorFlow. A test fails plainly when one moves."""
 
 import importlib
-import inspect
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import ModuleType
@@ -46,12 +44,6 @@ def without_autograph[F: Callable[..., Any]](call: F) -> F:
     return call
 
 
-def is_keras3(thing: Any) -> bool:
-    """Whether it is a function of Keras 3, or an instance of one of its classes. It does not import Keras 3."""
-    owners = [thing] if inspect.isfunction(thing) else type(thing).__mro__
-    return any(owner.__module__.startswith("keras.src.") for owner in owners)
-
-
 def keras3_graph(model: Any) -> Any:
     """The functional model that a Keras 3 model is, or that a built Sequential holds. None for anything else."""
     import keras as keras3
@@ -89,38 +81,6 @@ def evaluated_by(twins: Sequence[tuple[Any, keras.layers.Layer]]) -> Iterator[No
 def set_constraint(variable: tf.Variable, constraint: Callable[[tf.Tensor], tf.Tensor]) -> None:
     """Keras 2's optimizers look for it on the TensorFlow variable, where Keras 3 does not put it."""
     variable._constraint = constraint
-
-
-class RefusesKeras3:
-    """For Keras 2 layers with weights. A Keras 3 model that holds one would train without ever changing it."""
-
-    def __call__(self, *arguments: Any, **options: Any) -> Any:
-        if any(map(is_keras3, arguments)) or _inside_keras3():
-            raise self._keras3_error()
-        return super().__call__(*arguments, **options)  # type: ignore[misc]
-
-    @property
-    def _keras_history(self) -> None:
-        """`Sequential.add` asks for this before anything else, in both versions of Keras. Only tensors have it."""
-        if sys._getframe(1).f_globals.get("__name__") == "keras.src.models.sequential":
-            raise self._keras3_error()
-        raise AttributeError("_keras_history")
-
-    def _keras3_error(self) -> ValueError:
-        return ValueError(
-            f"this {type(self).__name__} belongs to Keras 2, so a Keras 3 model cannot train it: "
-            "use vq.keras3.CircuitLayer, or build the whole model with vq.keras"
-        )
-
-
-def _inside_keras3() -> bool:
-    """Whether a Keras 3 layer is among the callers."""
-    frame = inspect.currentframe() if "keras" in sys.modules else None
-    while frame is not None:
-        if frame.f_globals.get("__name__") == "keras.src.layers.layer":
-            return True
-        frame = frame.f_back
-    return False
 
 
 def rate_source(optimizer: Any) -> Any:

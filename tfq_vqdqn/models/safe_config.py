@@ -5,6 +5,7 @@ up here, among the allowed parts of Keras and the objects that the user has regi
 """
 
 import importlib
+import inspect
 import json
 import re
 from collections.abc import Callable, Mapping
@@ -49,12 +50,14 @@ class AllowList:
     """What a config of one version of Keras may name.
 
     Attributes:
-        classes, functions: The allowed names in each module of Keras.
+        classes: The allowed names in each module of Keras.
+        activations, losses: The allowed functions, by name.
         registered: Gives the object that the user has registered under a name, or None.
     """
 
     classes: Mapping[str, set[str]]
-    functions: Mapping[str, set[str]]
+    activations: Mapping[str, Callable[..., Any]]
+    losses: Mapping[str, Callable[..., Any]]
     registered: Callable[[str], Any]
 
     @classmethod
@@ -73,17 +76,16 @@ class AllowList:
         }
         for module, names in further_classes.items():
             classes[module] = classes.get(module, set()) | names
-        functions = {f"keras.{part}": _function_names(getattr(library, part)) for part in ("activations", "losses")}
-        return cls(classes, functions, registered)
+        return cls(classes, _functions(library.activations), _functions(library.losses), registered)
 
 
 def subclass_names(module: Any, base: type) -> set[str]:
     return {name for name, value in vars(module).items() if isinstance(value, type) and issubclass(value, base)}
 
 
-def _function_names(module: Any) -> set[str]:
-    names = {name for name, value in vars(module).items() if callable(value) and not isinstance(value, type)}
-    return {name for name in names if not name.startswith("_") and name not in _LOOKUP_FUNCTIONS}
+def _functions(module: Any) -> dict[str, Callable[..., Any]]:
+    found = {name: value for name, value in vars(module).items() if callable(value) and not isinstance(value, type)}
+    return {name: value for name, value in found.items() if not name.startswith("_") and name not in _LOOKUP_FUNCTIONS}
 
 
 @cache
@@ -150,11 +152,23 @@ def refuse_code(entry: dict[str, Any]) -> dict[str, Any]:
     return entry
 
 
+def for_constructor(own_class: Any, config: dict[str, Any]) -> dict[str, Any]:
+    """Keras 3 adds `dtype` and `trainable` to the config that it infers, even if the constructor takes neither."""
+    is_inferred = hasattr(own_class, "get_config") and own_class.get_config.__module__.startswith("keras.")
+    if not is_inferred:
+        return config
+    parameters = inspect.signature(own_class.__init__).parameters
+    if any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return config
+    added = {"dtype", "trainable"} if config.get("trainable") else {"dtype"}  # a frozen layer must not thaw unnoticed
+    return {key: value for key, value in config.items() if key in parameters or key not in added}
+
+
 class _Rewriter:
     """Copies a config, with every class and function in it checked and named anew.
 
     Attributes:
-        own_objects: The registered objects that the copy uses, under the names that it has for them.
+        own_objects: The functions and registered classes that the copy uses, under the names that it has for them.
     """
 
     def __init__(self, allowed: AllowList) -> None:
@@ -177,7 +191,10 @@ class _Rewriter:
             return {"class_name": name, "config": self.rewrite(value.get("config"))}
         # An agent has its own optimizer and loss, so those that a model was once compiled with are not built.
         rest = {part: item for part, item in value.items() if part not in (*_NAMING_KEYS, "compile_config")}
-        return self._class(value) | self.rewrite(rest)
+        entry = self._class(value) | self.rewrite(rest)
+        if (own := self.own_objects.get(entry["class_name"])) and isinstance(entry.get("config"), dict):
+            entry["config"] = for_constructor(own, entry["config"])
+        return entry
 
     def _text(self, text: str, key: str) -> str:
         if text == _NESTED_JSON:
@@ -188,21 +205,19 @@ class _Rewriter:
 
     def _check_activations(self, options: dict[str, Any]) -> None:
         """As an activation's name, Keras would take that of any function which its own module imports."""
-        known = self._allowed.functions["keras.activations"] | self._allowed.classes["keras.layers"]
+        known = self._allowed.activations.keys() | self._allowed.classes["keras.layers"]
         for key, name in options.items():
             is_named = key.endswith("activation") and isinstance(name, str)
             if is_named and name not in known and self._allowed.registered(name) is None:
                 raise _unknown(name)
 
     def _function(self, entry: dict[str, Any]) -> dict[str, Any]:
-        name = entry["config"]
-        if callable(own := self._allowed.registered(name)):
-            self.own_objects[name] = own
-            return {"module": None, "class_name": "function", "config": name, "registered_name": name}
-        for module, names in self._allowed.functions.items():
-            if name in names:
-                return {"module": module, "class_name": "function", "config": name, "registered_name": name}
-        raise _unknown(name)
+        name, allowed = entry["config"], self._allowed
+        function = allowed.registered(name) or allowed.activations.get(name) or allowed.losses.get(name)
+        if not callable(function):
+            raise _unknown(name)
+        self.own_objects[name] = function
+        return {"module": None, "class_name": "function", "config": name, "registered_name": name}
 
     def _class(self, entry: dict[str, Any]) -> dict[str, Any]:
         name, module = entry["class_name"], entry.get("module")

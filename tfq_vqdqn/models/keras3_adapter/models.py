@@ -12,7 +12,8 @@ from tfq_vqdqn.models.backend import keras, register, tf
 from tfq_vqdqn.models.circuit_layer import CircuitLayer, takes_shots
 from tfq_vqdqn.models.keras3_adapter.configs import ConfigText, config_of, rebuild, require_instance
 from tfq_vqdqn.models.keras_internals import all_layers
-from tfq_vqdqn.models.safe_config import KERAS3_CONFIG
+from tfq_vqdqn.models.keras_mixtures import refuse_foreign_layers
+from tfq_vqdqn.models.safe_config import KERAS3_CONFIG, for_constructor
 
 _adapted_models: WeakValueDictionary[int, "Keras3Model"] = WeakValueDictionary()
 
@@ -52,6 +53,9 @@ class Keras3Model(keras.Model):
 
     def _finish_building(self) -> None:
         model = self.keras3_model
+        for layer in all_layers(model):
+            refuse_foreign_layers(layer)
+            _refuse_repeats(layer)
         self._circuit_twins()  # its `build` may have made more
         graph = keras_internals.keras3_graph(model)
         if graph is not None:
@@ -119,7 +123,10 @@ class Keras3Model(keras.Model):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         text = config[KERAS3_CONFIG]
-        return cls(_clone(text.source) if isinstance(text, ConfigText) else rebuild(config, keras3.Model))
+        if not isinstance(text, ConfigText):
+            return cls(rebuild(config, keras3.Model))
+        with keras3.saving.custom_object_scope(_own_objects(text.source)):
+            return cls(_clone(text.source))
 
     def _checked_twin(self, graph: Any) -> keras.Model | None:
         """The graph in Keras 2, if every call in it has a twin and the whole gives the model's own outputs."""
@@ -165,13 +172,28 @@ class Keras3Model(keras.Model):
         return self._twin_layers[key]
 
 
+def _refuse_repeats(model: Any) -> None:
+    if isinstance(model, keras3.Sequential) and len(set(map(id, model.layers))) < len(model.layers):
+        raise ValueError(
+            f"the Sequential {model.name!r} uses a layer twice, which Keras 3 would load as one use: "
+            "build that model with keras.Model(inputs, outputs)"
+        )
+
+
+def _own_objects(model: Any) -> dict[str, Any]:
+    """The user's layer classes and activations in a model, by the names that its config has for them."""
+    parts = [part for layer in all_layers(model) for part in (type(layer), getattr(layer, "activation", None))]
+    own = [part for part in parts if hasattr(part, "__name__") and not part.__module__.startswith("keras.")]
+    return {keras3.saving.get_registered_name(part): part for part in own}
+
+
 def _clone(layer: Any) -> Any:
     """A layer or model with new weights. A Lambda has none and is shared, since Keras 3 refuses to rebuild one."""
     if isinstance(layer, keras3.layers.Lambda):
         return layer
     if type(layer) is keras3.Sequential or keras_internals.keras3_graph(layer) is not None:
         return keras3.models.clone_model(layer, clone_function=_clone)
-    return type(layer).from_config(layer.get_config())
+    return type(layer).from_config(for_constructor(type(layer), layer.get_config()))
 
 
 # Those that mean the same in both versions, by their names in Keras 2.

@@ -36,8 +36,7 @@ def describe(learner: Learner) -> tuple[dict[str, Any] | None, list[np.ndarray]]
 
 def restored(stored: dict[str, Any], slots: list[np.ndarray], model: keras.Model) -> CompileSettings:
     try:
-        optimizer, loss = rebuild(stored["optimizer"]), stored["loss"]
-        loss = keras.losses.get(loss) if isinstance(loss, str) else rebuild(loss)
+        optimizer, loss = rebuild(stored["optimizer"]), rebuild(stored["loss"])
     except (ValueError, TypeError) as cause:
         raise ValueError(
             f"its optimizer or loss is not known here ({str(cause).splitlines()[0]}); "
