@@ -1,7 +1,7 @@
 """Decomposes whatever Cirq can into the gates that `elementary` takes, and checks each step against the gate."""
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache, partial
 from typing import Any
 
@@ -18,7 +18,7 @@ from tfq_vqdqn.quantum.circuits.gate_checks import (
 )
 
 # The kinds of gate whose elementary steps have been found right.
-_checked_kinds: set[Hashable] = set()
+_checked_kinds: set[tuple[Any, ...]] = set()
 
 
 def runnable(circuit: cirq.AbstractCircuit) -> cirq.FrozenCircuit:
@@ -62,7 +62,7 @@ def _is_elementary(operation: cirq.Operation) -> bool:
     return size > 0
 
 
-def _kind(operation: cirq.Operation) -> Hashable:
+def _kind(operation: cirq.Operation) -> tuple[Any, ...] | None:
     """Equal for Cirq's own gates that differ only in their angles. None for a user's own, which is always checked."""
     gate: Any = operation.gate
     controls: tuple[Any, ...] = ()

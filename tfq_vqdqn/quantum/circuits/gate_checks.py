@@ -20,7 +20,7 @@ def random_points(names: Iterable[str]) -> list[Point]:
     """A few values for these symbols. The first lie where roots, logarithms and inverse sines are defined."""
     names, generator = list(names), np.random.default_rng(0)
     ranges = [(0.1, 0.9), (1, 3), (-3, 3)] if names else [(0, 0)]
-    return [dict(zip(names, generator.uniform(*ends, len(names)).tolist(), strict=True)) for ends in ranges]
+    return [dict(zip(names, generator.uniform(low, high, len(names)).tolist(), strict=True)) for low, high in ranges]
 
 
 def equal_up_to_phase(first: np.ndarray, second: np.ndarray) -> bool:

@@ -98,8 +98,8 @@ class VariationalCircuit:
         self.terms = pauli_terms(self.measured, self.qubits)
         symbols |= {name for terms in self.readout_sums for factor, _ in terms for name in cirq.parameter_names(factor)}
         if missing := sorted(set(self.inputs) - symbols):
-            known = sorted(symbols, key=natural_order)
-            raise ValueError(f"the input symbols {missing} are not in the circuit, which has {known!r:.200}")
+            present = sorted(symbols, key=natural_order)
+            raise ValueError(f"the input symbols {missing} are not in the circuit, which has {present!r:.200}")
         if min(self.inputs.values(), default=0) < 0:
             raise ValueError(f"inputs count features from 0, got {self.inputs}")
         if input_scale and not self.inputs:

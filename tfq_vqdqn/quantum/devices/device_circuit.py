@@ -1,7 +1,7 @@
 """One transpiled circuit with its noise, cut down to the qubits that it uses."""
 
 from collections.abc import Sequence
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -84,8 +84,10 @@ class DeviceCircuit:
         signs = [[1, -1] @ (np.linalg.inv(confusion) if mitigate else np.eye(2)) for confusion in self.confusions]
         values = np.zeros((outputs, 2 ** len(self.bits)))
         for term in setting.terms:
-            factors = [sign if bit in term.paulis else np.ones(2) for bit, sign in zip(self.bits, signs, strict=True)]
-            values[term.output] += term.coefficient * reduce(lambda a, b: np.kron(b, a), factors, np.ones(1))
+            product: np.ndarray = np.ones(1)
+            for bit, sign in zip(self.bits, signs, strict=True):
+                product = np.kron(sign if bit in term.paulis else np.ones(2), product)
+            values[term.output] += term.coefficient * product
         return values
 
     def has_exact_form(self, shots: int | None) -> bool:

@@ -107,7 +107,7 @@ class IBM(AnyBackend):
 
     def send(self, work: Sequence[Rows], shots: int, seed: int) -> Any:
         """The sampler joins a session that is open in the calling thread."""
-        pubs = []
+        pubs: list[tuple[QuantumCircuit, np.ndarray]] = []
         for circuit, values in work:  # a circuit without parameters would run once, however many rows it has
             pubs += [(circuit, values)] if circuit.num_parameters else [(circuit, row) for row in values]
         job = SamplerV2(mode=self._session or self.backend).run(pubs, shots=shots)
