@@ -2,6 +2,7 @@ from . import jax as jax
 from . import keras3 as keras3
 from . import torch as torch
 from .algorithms.dqn import DQN as DQN
+from .algorithms.evolution import EvolutionStrategy as EvolutionStrategy
 from .algorithms.policy_gradient import PolicyGradient as PolicyGradient
 from .algorithms.ppo import PPO as PPO
 from .algorithms.reinforce import REINFORCE as REINFORCE
@@ -47,6 +48,7 @@ from .rl.buffers.replay import ReplayBuffer as ReplayBuffer
 from .rl.buffers.rollout import Rollout as Rollout
 from .rl.buffers.rollout import RolloutBuffer as RolloutBuffer
 from .rl.callbacks.greedy_evaluation import GreedyEvaluation as GreedyEvaluation
+from .rl.collector import Episode as Episode
 from .rl.collector import Transition as Transition
 from .rl.critic_agent import CriticAgent as CriticAgent
 from .rl.distributions import Categorical as Categorical

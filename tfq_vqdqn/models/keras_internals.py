@@ -27,6 +27,12 @@ def has_own_losses(layer: keras.layers.Layer) -> bool:
     return bool(layer._callable_losses or layer._losses or layer.activity_regularizer)
 
 
+def weight_penalties(model: keras.Model) -> list[tf.Tensor]:
+    """The part of `model.losses` that rests on the weights alone, and so needs no call of the model."""
+    penalties = (penalty() for layer in all_layers(model) for penalty in layer._callable_losses)
+    return [penalty for penalty in penalties if penalty is not None]
+
+
 def graph_classes() -> dict[str, set[str]]:
     """The private classes that the config of a functional model names, by their modules."""
     return {

@@ -123,6 +123,8 @@ class Agent(HasHyperparameters, Summarised, KerasModelFace, ABC):
     takes_loss: ClassVar[bool] = False
     takes_device: ClassVar[bool] = False  # whether `outputs` uses its `device`
     gives_q_values: ClassVar[bool] = False
+    is_deterministic: ClassVar[bool] = False  # whether it is a policy that never samples its actions
+    needs_gradients: ClassVar[bool] = True  # whether training differentiates the model
     # What `vq.tune` tries, by hyperparameter: a list, or {"low": ..., "high": ..., "log": ...}. A subclass's entries
     # are added to those of its bases, and None takes one away.
     search_space: ClassVar[dict[str, Any]] = {}
@@ -185,6 +187,13 @@ class Agent(HasHyperparameters, Summarised, KerasModelFace, ABC):
     @abstractmethod
     def learn(self, step: Transition) -> float | None:
         """Takes in one step, which `self.steps` already counts. Returns the loss if it made an update."""
+
+    def end_episode(self, episode: Episode) -> float | None:
+        """Takes in a whole episode, after its last step. Returns the loss if it made an update.
+
+        This also hears of an episode that the end of `fit` cuts off. Its `ending` is then None.
+        """
+        return None
 
     def make_encoding(self, layout: Layout) -> Encoding:
         """By default discrete entries of an observation become one-hot, and the others stay as they are."""

@@ -98,7 +98,8 @@ class NetworkAgent(Agent):
             raise ValueError(f"{type(self).__name__} has a loss of its own: override its `loss` method to change it")
         network = self.learner.network
         self._compile(CompileSettings.from_arguments(network, optimizer, loss, engine, learning_rates, device))
-        if device and self.engine == "tfq" and (shifts := self.learner.circuits_per_sample()[1]):
+        by_parameter_shift = self.needs_gradients and self.engine == "tfq"
+        if device and by_parameter_shift and (shifts := self.learner.circuits_per_sample()[1]):
             warnings.warn(
                 f"training on {device.name} by parameter shift runs {shifts:,} more circuits for each sample of an "
                 'update; engine="fused" trains under simulated noise over a thousand times faster',

@@ -58,7 +58,11 @@ class TrainingLoop:
             callbacks.begin_episode(agent.episodes)
             self._play_until_an_episode_ends(last_step, callbacks)
             if collector.ended:
-                callbacks.end_episode(agent.episodes, self._log(collector.ended.popleft()))
+                self._end_episode(episode := collector.ended.popleft())
+                callbacks.end_episode(agent.episodes, self._log(episode))
+        for episode in (*collector.ended, *collector.running):  # those of other environments, past the budget
+            if episode.actions:
+                self._end_episode(episode)
         collector.running = []
         collector.ended.clear()
 
@@ -130,6 +134,13 @@ class TrainingLoop:
     def _act(self, observations: list[Any], masks: list[Mask], states: list[Any]) -> Any:
         with self.agent._lock:
             return self.agent.act(observations, masks, states)
+
+    def _end_episode(self, episode: Episode) -> None:
+        with self.agent._lock:
+            loss = self.agent.end_episode(episode)
+        if loss is not None:
+            self._loss_sum += loss
+            self._updates += 1
 
     def _log(self, episode: Episode) -> dict[str, Any]:
         """Adds an episode to the agent's log, and returns it as the callbacks' logs."""

@@ -28,7 +28,8 @@ _FORMULA = (
     "With a `policy`, the outputs are not Q-values. For Discrete actions, or each part of `sizes`, the probabilities "
     "are softmax(inverse_temperature * outputs). For a Box, u is normal with those means and log_std, and the action "
     "is low + (u + 1) (high - low) / 2, or origin + u where a bound is missing (a null origin is 0), "
-    "clipped to the bounds, and rounded for an integer dtype."
+    "clipped to the bounds, and rounded for an integer dtype. A policy with neither inverse_temperature nor log_std "
+    "is deterministic: it takes the largest output, or the outputs as u."
 )
 
 

@@ -57,7 +57,7 @@ class Tester:
         with self._opened(config.test_env) as env:
             greedy = agent.evaluate(env, episodes, self.device, steps=self._test_steps)
             sampled = None
-            if with_sampling and not agent.gives_q_values:
+            if with_sampling and not (agent.gives_q_values or agent.is_deterministic):
                 sampled = agent.evaluate(env, episodes, self.device, steps=self._test_steps, sample=True).mean_return
         return {
             "mean_return": greedy.mean_return,

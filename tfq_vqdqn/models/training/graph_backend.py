@@ -10,7 +10,7 @@ import numpy as np
 from tfq_vqdqn.models.backend import keras, tf, value_of
 from tfq_vqdqn.models.circuit_layer import Executor, circuit_layers, takes_shots
 from tfq_vqdqn.models.encoded import EncodedModel
-from tfq_vqdqn.models.keras_internals import Graph, drawing_from
+from tfq_vqdqn.models.keras_internals import Graph, drawing_from, weight_penalties
 from tfq_vqdqn.models.model_inputs import call_on_features, copy_of
 from tfq_vqdqn.models.training.optimizer_internals import apply_with_factors
 from tfq_vqdqn.models.training.parts import Loss, Objective, Parts, spec_of, traced_once
@@ -88,6 +88,20 @@ class GraphBackend:
         finally:
             self._objective = None
 
+    def flat_weights(self) -> np.ndarray:
+        return np.concatenate([value_of(variable).ravel() for variable in self._variables])
+
+    def set_flat_weights(self, weights: np.ndarray) -> None:
+        def assign(flat: tf.Tensor) -> list[tf.Tensor]:
+            for variable, part in zip(self._variables, self._split(flat), strict=True):
+                variable.assign(part)
+            return [flat]
+
+        traced_once(self._graphs, "assign", lambda: Graph(assign, [spec_of(weights)]))(weights)
+
+    def apply_gradient(self, gradient: np.ndarray) -> float:
+        return self.minimise(self._loss_with_gradient, {}, {"gradient": gradient})
+
     def update_target(self, tau: float) -> None:
         self._target_outputs.clear()
         self._blend(np.array(tau, np.float32))
@@ -150,7 +164,8 @@ class GraphBackend:
                         outputs[name] = tf.gather(outputs[name], next(arguments))
                 outputs |= {name: tf.convert_to_tensor(variable) for name, variable in self._parts.variables.items()}
                 own_loss = loss(outputs, **dict(zip(keywords, arguments, strict=True)))
-                total = tf.add_n([tf.cast(tf.reduce_sum(term), tf.float32) for term in [own_loss, *whole.losses]])
+                penalties = whole.losses if names else weight_penalties(whole)
+                total = tf.add_n([tf.cast(tf.reduce_sum(term), tf.float32) for term in [own_loss, *penalties]])
             gradients = tape.gradient(total, self._variables)
             norm = tf.linalg.global_norm([tf.cast(one, tf.float32) for one in gradients if one is not None])
             with tf.control_dependencies([tf.debugging.check_numerics(total + norm, _NOT_FINITE)]):
@@ -173,6 +188,17 @@ class GraphBackend:
         value, *gradients = tf.numpy_function(evaluate, constants, [tf.float32] * (1 + len(outputs)))
         linear = tf.add_n([tf.reduce_sum(a * b) for a, b in zip(outputs.values(), gradients, strict=True)])
         return tf.reshape(value, []) + (linear - tf.stop_gradient(linear))
+
+    def _loss_with_gradient(self, outputs: dict[str, tf.Tensor], gradient: tf.Tensor) -> tf.Tensor:
+        """A loss that has this gradient, so that regularizers and constraints apply as in any other update."""
+        terms = (tf.reduce_sum(part * one) for part, one in zip(self._split(gradient), self._variables, strict=True))
+        return tf.add_n([tf.cast(term, tf.float32) for term in terms])
+
+    def _split(self, flat: tf.Tensor) -> list[tf.Tensor]:
+        """A tensor like each trainable variable."""
+        parts = tf.split(flat, [variable.shape.num_elements() for variable in self._variables])
+        pairs = zip(parts, self._variables, strict=True)
+        return [tf.cast(tf.reshape(part, variable.shape), variable.dtype) for part, variable in pairs]
 
     def _distinct(self, features: np.ndarray) -> list[np.ndarray]:
         """The samples to run and, if repeats are skipped, each original sample's place among those."""

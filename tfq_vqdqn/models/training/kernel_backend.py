@@ -10,7 +10,7 @@ from tfq_vqdqn.models.backend import keras, tf, value_of
 from tfq_vqdqn.models.keras_internals import Graph
 from tfq_vqdqn.models.staging import Staged, staged
 from tfq_vqdqn.models.training.flat_optimizer import FlatOptimizer, step
-from tfq_vqdqn.models.training.parts import Loss, Objective, Parts, spec_of, traced_once
+from tfq_vqdqn.models.training.parts import NETWORK, Loss, Objective, Parts, spec_of, traced_once
 from tfq_vqdqn.models.training.schedules import RateSource
 from tfq_vqdqn.quantum.simulator.simulation import Simulation
 
@@ -58,6 +58,7 @@ class KernelBackend:
     def train_with(self, optimizer: keras.optimizers.Optimizer, rate_factors: list[float]) -> None:
         self.optimizer = FlatOptimizer(optimizer, self._parts.whole.trainable_variables, rate_factors)
         self._copies += self.optimizer.mirrors()
+        self._trainable = slice(1, 1 + self.optimizer.size)
         self._rate = RateSource(optimizer)
 
     def outputs(self, name: str, features: np.ndarray, target: bool) -> np.ndarray:
@@ -110,6 +111,20 @@ class KernelBackend:
         network.gradient[:] = gradient
         self.begin_update()
         return float(step(network, self.optimizer, float(loss)))
+
+    def flat_weights(self) -> np.ndarray:
+        self.take_over()
+        return self.weights[self._trainable].copy()
+
+    def set_flat_weights(self, weights: np.ndarray) -> None:
+        self.take_over()
+        self.weights[self._trainable], self._keras_is_behind = weights, True
+
+    def apply_gradient(self, gradient: np.ndarray) -> float:
+        network = self.simulation(NETWORK, 1).network
+        network.gradient[self._trainable] = gradient
+        self.begin_update()
+        return float(step(network, self.optimizer, 0.0))
 
     def update_target(self, tau: float) -> None:
         self.start_target()

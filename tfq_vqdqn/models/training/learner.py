@@ -1,7 +1,8 @@
 """An algorithm's view of its Keras models: outputs, gradients and an optimizer step, whichever engine runs them."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -116,6 +117,28 @@ class Learner:
             objective: `objective(outputs)` gives the loss, and a dict with its gradient for each entry of `outputs`.
         """
         return checked_loss(self.backend.step(objective, self._features(inputs)))
+
+    def flat_weights(self) -> np.ndarray:
+        """A copy of all trainable weights, laid end to end in Keras's order. Frozen ones are left out."""
+        return self.backend.flat_weights()
+
+    @contextmanager
+    def perturbed(self, offset: np.ndarray) -> Iterator[None]:
+        """Within this block the models run with `offset` added to their `flat_weights`. Afterwards those are as before.
+
+        with self.learner.perturbed(0.1 * noise):
+            outputs = self.learner.outputs(observations)
+        """
+        backend, weights = self.backend, self.flat_weights()
+        try:
+            backend.set_flat_weights(weights + _one_for_each_weight(offset, len(weights)))
+            yield
+        finally:
+            backend.set_flat_weights(weights)
+
+    def apply_gradient(self, gradient: np.ndarray) -> None:
+        """One step of the optimizer on a gradient for the `flat_weights`, however it was found. It runs no circuit."""
+        checked_loss(self.backend.apply_gradient(_one_for_each_weight(gradient, len(self.flat_weights()))))
 
     def update_target(self, tau: float = 1.0) -> None:
         """Moves the target weights a share `tau` of the way to the trained ones. They start as a copy of those."""
@@ -291,6 +314,13 @@ def checked_loss(loss: float) -> float:
             "lower the learning rate, or scale the rewards"
         )
     return loss
+
+
+def _one_for_each_weight(values: np.ndarray, count: int) -> np.ndarray:
+    values = np.asarray(values, np.float32)
+    if values.shape != (count,):
+        raise ValueError(f"expected a value for each of the {count} trainable weights, got the shape {values.shape}")
+    return values
 
 
 def _as_tensor_data(value: Any) -> np.ndarray:

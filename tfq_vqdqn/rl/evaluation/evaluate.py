@@ -49,6 +49,8 @@ def evaluate(
     agent._check_device(device)
     if sample and agent.gives_q_values:
         raise ValueError(f"sample=True draws from a policy's distribution, and {type(agent).__name__} has Q-values")
+    if sample and agent.is_deterministic:
+        raise ValueError(f"sample=True draws from a policy's distribution, and {type(agent).__name__} is deterministic")
     first_seed = derive_seed(agent.seed if seed is None else resolve_seed(seed), "evaluation")
     with ExitStack() as stack:
         stack.enter_context(agent._lock)
