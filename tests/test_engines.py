@@ -190,7 +190,8 @@ def test_other_optimizers_and_losses_train_alike_through_the_operation(lake, com
         ({"kernel_regularizer": "l2"}, "operation"),
         ({"activity_regularizer": "l1"}, "operation"),
         ({"kernel_constraint": "non_neg"}, "operation"),
-        ({"activation": "elu"}, "operation"),
+        ({"activation": "elu"}, "kernels"),
+        ({"activation": "softmax"}, "operation"),
     ],
 )
 def test_layer_settings_are_obeyed(lake, options, path, reference):
