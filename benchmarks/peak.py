@@ -6,11 +6,13 @@ Sines, copies of tiles and Python's share count as time and not as work.
 """
 
 import argparse
+import time
+import timeit
 
 import numba
 import numpy as np
 from layered_circuit import layered_circuit
-from timing import seconds, use_one_core
+from timing import use_one_core
 
 from tfq_vqdqn.quantum.simulator.lanes import LANES, WIDE_LANES, vectors
 from tfq_vqdqn.quantum.simulator.native import Struct
@@ -20,7 +22,12 @@ BATCH, LAYERS, ROUNDS = 32, 5, 20
 WIDTHS = LANES, WIDE_LANES
 # Multiply-adds for a pair of amplitudes in a gate, and for an amplitude in a readout's term.
 GATE, TORQUE, TERM = 16, 12, 3
-CHAINS, STEPS = 12, 2_000_000
+CHAINS, STEPS = 12, 200_000
+
+
+def seconds(function, repeats):
+    """The best of several calls, by the processor's time, which other programs change little."""
+    return min(timeit.repeat(function, timer=time.process_time, number=1, repeat=repeats))
 
 
 @numba.njit
@@ -39,7 +46,7 @@ def peak(lanes):
     """Multiply-adds a second."""
     holder = Struct(vectors=vectors(CHAINS + 2, lanes))
     holder.vectors["lanes"] = np.random.default_rng(0).uniform(0.4, 0.6, (CHAINS + 2, lanes))
-    return CHAINS * STEPS * lanes / seconds(lambda: multiply_add(holder, STEPS), ROUNDS)
+    return CHAINS * STEPS * lanes / seconds(lambda: multiply_add(holder, STEPS), 10 * ROUNDS)
 
 
 def multiply_adds(state):
@@ -73,8 +80,8 @@ for qubits in sizes:
     models = [Simulation([stage], qubits, weights, batch=BATCH, lanes=lanes) for lanes in WIDTHS]
     np.testing.assert_allclose(*(model.gradients(features, features)[0] for model in models), atol=1e-3)
     times = np.min([[update_seconds(model, features) for model in models] for _ in range(ROUNDS)], axis=0)
-    for lanes, model, time in zip(WIDTHS, models, times, strict=True):
+    for lanes, model, taken in zip(WIDTHS, models, times, strict=True):
         work = multiply_adds(model.network.simulators[0])
         name = f"{lanes} (chosen)" if lanes == chosen else lanes
-        shares = f"{work / time / peaks[lanes]:.0%} | {work / time / max(peaks.values()):.0%}"
-        print(f"| {qubits} | {name} | {work / 1e6:,.0f} M | {1e3 * time:.2f} | {shares} | {times[0] / time:.2f}× |")
+        shares = f"{work / taken / peaks[lanes]:.0%} | {work / taken / max(peaks.values()):.0%}"
+        print(f"| {qubits} | {name} | {work / 1e6:,.0f} M | {1e3 * taken:.2f} | {shares} | {times[0] / taken:.2f}× |")

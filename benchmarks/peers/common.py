@@ -1,10 +1,17 @@
 """Workloads, a float64 NumPy reference and the timing harness shared by all peers.
 
 Usage of every peer script: `script WORKLOAD [VARIANT]`; prints one JSON line.
-A workload is W1 to W5 or QUBITSxLAYERSxBATCH, with a final letter to read Z on every qubit: "z" for only that,
-"h" for a hybrid (Dense with tanh, the circuit, Dense), "o" for another model and loss (the same with ELU and the
-absolute error), or "n" for depolarizing noise on each qubit after every gate. Three more vary the hybrid: "l" has layer
-normalisation after the circuit, "s" two circuits side by side on the same inputs, and "r" two circuits in a row.
+A workload is W1 to W5 or QUBITSxLAYERSxBATCH, with a final letter to read Z on every qubit:
+
+    z  only that
+    n  depolarizing noise on each qubit after every gate
+    h  a hybrid: Dense with tanh, the circuit, Dense
+    e  the hybrid with ELU
+    o  the hybrid with ELU and another loss, the absolute error
+    l  the hybrid with layer normalisation after the circuit
+    s  the hybrid with two circuits side by side on the same inputs
+    r  the hybrid with two circuits in a row
+    t  the hybrid, written so that this package must leave it to TensorFlow
 """
 
 import json
@@ -29,8 +36,8 @@ SHAPES = {"W1": (4, 2, 5), "W2": (4, 5, 16), "W3": (8, 5, 32), "W4": (12, 5, 32)
 def workload(default_variant=""):
     """The workload named on the command line: float32 weights and (s, a, r, s2, done) batches."""
     name = sys.argv[1]
-    shape, kind = (name[:-1], name[-1]) if name[-1] in "zhonlsr" else (name, "")
-    every_z, hybrid = bool(kind), kind in ("h", "o", "l", "s", "r")
+    shape, kind = (name[:-1], name[-1]) if name[-1] in "znheolsrt" else (name, "")
+    every_z, hybrid = bool(kind), kind not in ("", "z", "n")
     n, layers, B = SHAPES.get(shape) or map(int, shape.split("x"))
     paper = name == "W1"
     actions = n if paper or every_z else 2

@@ -5,7 +5,12 @@ import numpy as np
 from common import DECAY, EPS, GAMMA, LR, NOISE, NORM_EPS, measure, workload
 
 import tfq_vqdqn as vq
-from tfq_vqdqn.rl.buffers.replay import ReplayBuffer
+from tfq_vqdqn.algorithms.dqn_fused import FusedUpdate
+
+
+class OwnDense(vq.keras.layers.Dense):
+    """A subclass may compute anything, so a model with one is left to TensorFlow."""
+
 
 w = workload()
 env = gym.Env()
@@ -16,7 +21,8 @@ model = vq.QNetwork.for_env(env, qubits=w.n, layers=w.layers, **options)
 if w.hybrid:
     layers, inputs = vq.keras.layers, vq.keras.Input(w.n)
     first, second = (vq.CircuitLayer(model.quantum.variational) for _ in range(2))
-    angles = layers.Dense(w.n, "elu" if w.kind == "o" else "tanh")(inputs)
+    dense = OwnDense if w.kind == "t" else layers.Dense
+    angles = dense(w.n, "elu" if w.kind in ("e", "o") else "tanh")(inputs)
     values = first(angles)
     if w.kind == "l":
         values = layers.LayerNormalization(epsilon=NORM_EPS)(values)
@@ -43,19 +49,25 @@ def as_list(weights):
     return [weights[name].reshape(variable.shape) for name, variable in zip(names, model.weights, strict=True)]
 
 
-def as_memory(states, actions, rewards, next_states, done):
-    memory = ReplayBuffer(w.B, w.n, w.actions, w.B, seed=0)
+def as_buffer(states, actions, rewards, next_states, done):
+    """Its batch is always all of it, since the peers are given their batches too."""
+    buffer = vq.ReplayBuffer(w.B, w.n, w.actions, w.B, seed=0)
     for row in range(w.B):
-        memory.add(states[row], int(actions[row]), float(rewards[row]), GAMMA * float(1 - done[row]), next_states[row])
-    memory.batch[:] = np.arange(w.B)
-    return memory
+        buffer.add(states[row], int(actions[row]), float(rewards[row]), GAMMA * float(1 - done[row]), next_states[row])
+    buffer.batch[:] = np.arange(w.B)
+    buffer.draw = lambda: None
+    return buffer
 
 
 model.set_weights(as_list(w.target))
 target_q = model.from_features(w.batches[0][3]).numpy() if w.name in ("W1", "W2") else None
 model.set_weights(as_list(w.online))
 agent.compile(vq.RMSprop(LR, DECAY, EPS), "mae" if w.kind == "o" else "mse", engine="fused", device=device)
-engine = agent._update
-engine.set_target(as_list(w.target))
-memories = [as_memory(*batch) for batch in w.batches]
-measure("fused", w, lambda i: engine.update(memories[i], None), lambda: target_q)
+agent.learner.set_target(as_list(w.target))
+assert agent.path == ("operation" if w.kind == "t" else "kernels")
+buffers = [as_buffer(*batch) for batch in w.batches]
+if single_kernel := FusedUpdate.of(agent.learner, agent.options):
+    update, batches = single_kernel.update, buffers
+else:
+    update, batches = agent.update, [buffer.sample() for buffer in buffers]
+measure("fused", w, lambda i: update(batches[i]), lambda: target_q)

@@ -19,7 +19,7 @@ def between_dense_layers(circuit, kind):
         def second(angles):
             return circuit({"theta": p["theta_2"], "lam": p["lam_2"], "out": 1.0}, angles)
 
-        x = (jax.nn.elu if kind == "o" else jnp.tanh)(x @ p["kernel_in"] + p["bias_in"])
+        x = (jax.nn.elu if kind in ("e", "o") else jnp.tanh)(x @ p["kernel_in"] + p["bias_in"])
         values = first(x)
         if kind == "l":
             values = jax.nn.standardize(values, epsilon=NORM_EPS) * p["gamma"] + p["beta"]
