@@ -265,6 +265,19 @@ def add_to_floats(typing: Any, pointer: Any, value: Any) -> Any:
 
 
 @intrinsic
+def prefetch(typing: Any, pointer: Any) -> Any:
+    """Asks for the pointer's cache line to be brought to the level-2 cache, and does not wait for it."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        declared = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
+        function = cgutils.get_or_insert_function(builder.module, declared, "llvm.prefetch.p0")
+        for_reading, level_2, is_data = _INT(0), _INT(2), _INT(1)
+        builder.call(function, [builder.bitcast(values[0], cgutils.voidptr_t), for_reading, level_2, is_data])
+
+    return types.void(pointer), generate
+
+
+@intrinsic
 def advance(typing: Any, pointer: Any, count: Any) -> Any:
     """The pointer to entry `count`."""
     return pointer(pointer, types.int64), lambda context, builder, _, values: builder.gep(values[0], values[1:])

@@ -21,7 +21,19 @@ from tfq_vqdqn.quantum.simulator.limits import check_size
 from tfq_vqdqn.quantum.simulator.native import Struct, fill, inline_kernel, kernel
 from tfq_vqdqn.quantum.simulator.observables import add_terms, count_chunks, seed_adjoint, sum_terms
 from tfq_vqdqn.quantum.simulator.program import TILE_BITS, Program, lower
-from tfq_vqdqn.quantum.simulator.tiles import ALL, add, bases, entries, gather, part, read, scatter, sign, sign_table
+from tfq_vqdqn.quantum.simulator.tiles import (
+    ALL,
+    add,
+    bases,
+    entries,
+    gather,
+    part,
+    prefetch_next,
+    read,
+    scatter,
+    sign,
+    sign_table,
+)
 
 MAX_FUSED_QUBITS = 22
 # The spread layout's measured speed for each lane, relative to side by side. It copies tiles a number at a time.
@@ -30,6 +42,8 @@ _FEWEST_SPREAD_BITS = 6
 _MEASURE = -1
 # How many chunks' sums are kept before they are added up.
 _CHUNKS_A_JOB = 64
+# A state and adjoint of this size no longer stay in a level-2 cache.
+_PREFETCH_FROM_BYTES = 2**21
 
 
 @inline_kernel
@@ -57,6 +71,7 @@ def _sweep_tile(model: "StateVector", index: int, base_at: int, sample: int, roo
     if copied:
         gather(model, sweep, base_at, sample, state, tile)
     for number in range(sweep.gates_from, sweep.gates_to):
+        prefetch_next(model, sweep, base_at, sample, number, state)
         gate = model.gates[number]
         x_sign, z_sign = _signs(model, gate, model.indices[base_at], sample)
         w, x, y, z = _quaternion(model, number, sample, x_sign, z_sign)
@@ -131,6 +146,8 @@ def _rewind(model: "StateVector", sample: int, cotangents: Pointer) -> None:
                 gather(model, sweep, k, sample, whole_state, state)
                 gather(model, sweep, k, sample, whole_adjoint, adjoint)
             for number in range(sweep.gates_to - 1, max(sweep.gates_from, model.first_trainable) - 1, -1):
+                prefetch_next(model, sweep, k, sample, number, whole_state)
+                prefetch_next(model, sweep, k, sample, number, whole_adjoint)
                 gate = model.gates[number]
                 x_sign, z_sign = _signs(model, gate, model.indices[k], sample)
                 w, x, y, z = _quaternion(model, number, sample, x_sign, z_sign)
@@ -200,6 +217,7 @@ class StateVector(Struct):
         sum_count = _CHUNKS_A_JOB * len(program.terms)
         super().__init__(
             size=size,
+            prefetches=int(self.bytes_needed(size, lanes) >= _PREFETCH_FROM_BYTES),
             spread_up_to=_spread_up_to(program, lanes),
             outputs=program.outputs,
             angles=wiring.angles(program.angles, lanes),

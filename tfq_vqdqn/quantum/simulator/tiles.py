@@ -19,6 +19,7 @@ from tfq_vqdqn.quantum.simulator.lanes import (
     lane_sum,
     lanes_of,
     parity,
+    prefetch,
     splat,
     vectors,
 )
@@ -105,6 +106,17 @@ def gather(model: "StateVector", sweep: Any, first: int, sample: int, source: Po
         for k in range(size):
             i, j = base ^ _spread_position(offsets[k], lanes), 2 * lanes * k + lane
             floats(tile)[j], floats(tile)[j + lanes] = floats(source)[i], floats(source)[i + lanes]
+
+
+@inline_kernel
+def prefetch_next(model: "StateVector", sweep: Any, first: int, sample: int, gate: int, source: Pointer) -> None:
+    """Asks for a share of the next tile before each gate, so that memory works while the gates do."""
+    if model.prefetches and sample == ALL and first + 1 < sweep.bases_to:
+        offsets, size = advance(model.indices, sweep.offsets_from), sweep.bases_from - sweep.offsets_from
+        for k in range(gate - sweep.gates_from, size, sweep.gates_to - sweep.gates_from):
+            i = 2 * (model.indices[first + 1] ^ offsets[k])
+            prefetch(advance(source, i))
+            prefetch(advance(source, i + 1))
 
 
 @kernel
