@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from tfq_vqdqn.quantum.simulator.lanes import Pointer, Vector, advance, splat, swap_lanes
+from tfq_vqdqn.quantum.simulator.lanes import LANES, Pointer, Vector, advance, lanes_of, splat, swap_lanes
 from tfq_vqdqn.quantum.simulator.native import fill, inline_kernel, kernel
 from tfq_vqdqn.quantum.simulator.program import TILE_BITS
 from tfq_vqdqn.quantum.simulator.tiles import add, entries, lane_bits, part, read, sign
@@ -10,8 +10,11 @@ from tfq_vqdqn.quantum.simulator.tiles import add, entries, lane_bits, part, rea
 if TYPE_CHECKING:
     from tfq_vqdqn.quantum.simulator.statevector import StateVector
 
-# All terms visit one chunk before the next, while it is in the cache.
-_CHUNK = 2**TILE_BITS
+
+@inline_kernel
+def _chunk_size(model: "StateVector") -> int:
+    """All terms visit one chunk before the next, while it is in the cache. So it has as many bytes on any width."""
+    return 2**TILE_BITS * LANES // lanes_of(model.state)
 
 
 @inline_kernel
@@ -31,17 +34,17 @@ def _flipped(term: Any, state: Pointer, i: int, lane_flip: int) -> tuple[Vector,
 
 @inline_kernel
 def count_chunks(model: "StateVector", sample: int) -> int:
-    return (entries(model, sample) + _CHUNK - 1) // _CHUNK
+    return (entries(model, sample) - 1) // _chunk_size(model) + 1
 
 
 @kernel
 def sum_terms(model: "StateVector", sample: int, chunk: int, sums: Pointer) -> None:
     """Writes each term's sum over one chunk of the state to `sums`."""
-    state, start = part(model, sample, model.state), chunk * _CHUNK
+    state, start = part(model, sample, model.state), chunk * _chunk_size(model)
     for number in range(model.term_count):
         term, total = model.terms[number], splat(0)
         flip, lane_flip, signs, _ = _masks(term, lane_bits(model, sample))
-        for j in range(start, min(start + _CHUNK, entries(model, sample))):
+        for j in range(start, min(start + _chunk_size(model), entries(model, sample))):
             re, im = _flipped(term, state, j ^ flip, lane_flip)
             total += (state[2 * j] * re + state[2 * j + 1] * im) * sign(model, 0, (j ^ flip) & signs)
         sums[number] = total
@@ -61,8 +64,8 @@ def add_terms(model: "StateVector", sample: int, sums: Pointer, values: Pointer)
 def seed_adjoint(model: "StateVector", sample: int, cotangents: Pointer, state: Pointer, adjoint: Pointer) -> None:
     """adjoint = (the observables, weighted by their cotangents) applied to the state."""
     size = entries(model, sample)
-    for start in range(0, size, _CHUNK):
-        stop = min(start + _CHUNK, size)
+    for start in range(0, size, _chunk_size(model)):
+        stop = min(start + _chunk_size(model), size)
         fill(advance(adjoint, 2 * start), 2 * (stop - start), 0)
         for number in range(model.term_count):
             term = model.terms[number]
