@@ -11,9 +11,12 @@ from typing import TYPE_CHECKING, Any
 from tfq_vqdqn.quantum.simulator.angles import add_gradient, full_turn
 from tfq_vqdqn.quantum.simulator.lanes import Pointer, Vector, advance, splat
 from tfq_vqdqn.quantum.simulator.native import fill, inline_kernel, kernel
+from tfq_vqdqn.quantum.simulator.tiles import Tile, load, store
 
 if TYPE_CHECKING:
     from tfq_vqdqn.quantum.simulator.statevector import StateVector
+
+Quaternion = tuple[Vector, Vector, Vector, Vector]
 
 
 @kernel
@@ -35,44 +38,42 @@ def compose(model: "StateVector") -> None:
 
 
 @inline_kernel
-def _rotate_pair(tile: Pointer, i: int, j: int, w: Vector, x: Vector, y: Vector, z: Vector) -> None:
-    re0, im0, re1, im1 = tile[i], tile[i + 1], tile[j], tile[j + 1]
-    tile[i] = w * re0 + z * im0 - y * re1 + x * im1
-    tile[i + 1] = w * im0 - z * re0 - y * im1 - x * re1
-    tile[j] = y * re0 + x * im0 + w * re1 - z * im1
-    tile[j + 1] = y * im0 - x * re0 + w * im1 + z * re1
+def _rotate_pair(source: Tile, target: Tile, i: int, j: int, w: Vector, x: Vector, y: Vector, z: Vector) -> None:
+    (re0, im0), (re1, im1) = load(source, i), load(source, j)
+    store(target, i, w * re0 + z * im0 - y * re1 + x * im1, w * im0 - z * re0 - y * im1 - x * re1)
+    store(target, j, y * re0 + x * im0 + w * re1 - z * im1, y * im0 - x * re0 + w * im1 + z * re1)
 
 
 @inline_kernel
-def apply_gate(pairs: Pointer, gate: Any, w: Vector, x: Vector, y: Vector, z: Vector, tile: Pointer) -> None:
-    flip = gate.flip
+def apply_gate(pairs: Pointer, gate: Any, quaternion: Quaternion, source: Tile, target: Tile) -> None:
+    """The target may be the source."""
+    (w, x, y, z), flip = quaternion, gate.flip
     for k in range(gate.pairs_from, gate.negative_from):
-        _rotate_pair(tile, pairs[k], pairs[k] ^ flip, w, x, y, z)
+        _rotate_pair(source, target, pairs[k], pairs[k] ^ flip, w, x, y, z)
     for k in range(gate.negative_from, gate.pairs_to):
-        _rotate_pair(tile, pairs[k], pairs[k] ^ flip, w, x * -1, y * -1, z)
+        _rotate_pair(source, target, pairs[k], pairs[k] ^ flip, w, x * -1, y * -1, z)
 
 
 @inline_kernel
 def undo_gate(
-    pairs: Pointer, gate: Any, w: Vector, x: Vector, y: Vector, z: Vector, state: Pointer, adjoint: Pointer
+    pairs: Pointer, gate: Any, quaternion: Quaternion, sources: tuple[Tile, Tile], targets: tuple[Tile, Tile]
 ) -> tuple[Vector, Vector, Vector]:
     """Undoes the gate on the state and the adjoint, and returns its torque: Im <adjoint|P|state> for P = X, Y, Z."""
+    (w, x, y, z), (state, adjoint), (new_state, new_adjoint) = quaternion, sources, targets
     flip, start, stop = gate.flip, gate.pairs_from, gate.negative_from
     along_x = along_y = along_z = splat(0)
     for _ in range(2):
         for k in range(start, stop):
             i = pairs[k]
             j = i ^ flip
-            re0, im0, re1, im1 = state[i], state[i + 1], state[j], state[j + 1]
-            a0, b0, a1, b1 = adjoint[i], adjoint[i + 1], adjoint[j], adjoint[j + 1]
+            (re0, im0), (re1, im1) = load(state, i), load(state, j)
+            (a0, b0), (a1, b1) = load(adjoint, i), load(adjoint, j)
             along_x += a0 * im1 - b0 * re1 + a1 * im0 - b1 * re0
             along_y += a1 * re0 + b1 * im0 - a0 * re1 - b0 * im1
             along_z += a0 * im0 - b0 * re0 - a1 * im1 + b1 * re1
-        # Negating w inverts the gate but for a sign, which the state and the adjoint share.
-        for k in range(start, stop):
-            i = pairs[k]
-            _rotate_pair(state, i, i ^ flip, w * -1, x, y, z)
-            _rotate_pair(adjoint, i, i ^ flip, w * -1, x, y, z)
+            # Negating w inverts the gate but for a sign, which the state and the adjoint share.
+            _rotate_pair(state, new_state, i, j, w * -1, x, y, z)
+            _rotate_pair(adjoint, new_adjoint, i, j, w * -1, x, y, z)
         # X and Y are negative on the second run of pairs.
         start, stop, x, y, along_x, along_y = stop, gate.pairs_to, x * -1, y * -1, along_x * -1, along_y * -1
     return along_x, along_y, along_z

@@ -5,7 +5,7 @@ from typing import Any
 from tfq_vqdqn.quantum.circuits.variational import VariationalCircuit
 from tfq_vqdqn.quantum.simulator import task_board
 from tfq_vqdqn.quantum.simulator.angles import Wiring, evaluate_angles
-from tfq_vqdqn.quantum.simulator.gates import apply_gate, compose, resolve_torques, undo_gate
+from tfq_vqdqn.quantum.simulator.gates import Quaternion, apply_gate, compose, resolve_torques, undo_gate
 from tfq_vqdqn.quantum.simulator.lanes import (
     LANES,
     VECTOR_DTYPES,
@@ -27,12 +27,14 @@ from tfq_vqdqn.quantum.simulator.tiles import (
     bases,
     entries,
     gather,
+    packed,
     part,
     prefetch_next,
     read,
     scatter,
     sign,
     sign_table,
+    within,
 )
 
 MAX_FUSED_QUBITS = 22
@@ -54,30 +56,45 @@ def _signs(model: "StateVector", gate: Any, base: int, sample: int) -> tuple[Vec
 
 
 @inline_kernel
-def _quaternion(
-    model: "StateVector", number: int, sample: int, x_sign: Vector, z_sign: Vector
-) -> tuple[Vector, Vector, Vector, Vector]:
+def _quaternion(model: "StateVector", number: int, sample: int, x_sign: Vector, z_sign: Vector) -> Quaternion:
     table, k = model.quaternions, 4 * number
     x, y, z = read(table, k + 1, sample), read(table, k + 2, sample), read(table, k + 3, sample)
     return read(table, k, sample), x * x_sign, y * x_sign * z_sign, z * z_sign
 
 
 @inline_kernel
+def _how_to_copy(index: int, sample: int, gates: int) -> tuple[bool, bool]:
+    """Whether a tile of sweep `index` is copied out and back by its first and last gates, or in passes of its own.
+
+    A gate that copies keeps computing while it waits for memory. The first sweep's only tile needs no copy at all.
+    """
+    if sample != ALL:
+        return False, True
+    return index > 0 and gates > 1, index > 0 and gates == 1
+
+
+@inline_kernel
 def _sweep_tile(model: "StateVector", index: int, base_at: int, sample: int, room: Pointer) -> None:
     """Applies the gates of sweep `index` to one tile, which it copies to `room` meanwhile."""
     sweep, state = model.sweeps[index], part(model, sample, model.state)
-    copied = index > 0 or sample != ALL  # the first sweep's only tile is in place
-    tile = room if copied else state
-    if copied:
-        gather(model, sweep, base_at, sample, state, tile)
-    for number in range(sweep.gates_from, sweep.gates_to):
+    first, last = sweep.gates_from, sweep.gates_to - 1
+    by_gates, in_passes = _how_to_copy(index, sample, last + 1 - first)
+    tile, home = packed(room if by_gates or in_passes else state), within(model, sweep, base_at, state)
+    if in_passes:
+        gather(model, sweep, base_at, sample, state, room)
+    for number in range(first, last + 1):
         prefetch_next(model, sweep, base_at, sample, number, state)
         gate = model.gates[number]
         x_sign, z_sign = _signs(model, gate, model.indices[base_at], sample)
-        w, x, y, z = _quaternion(model, number, sample, x_sign, z_sign)
-        apply_gate(model.pairs, gate, w, x, y, z, tile)
-    if copied:
-        scatter(model, sweep, base_at, sample, tile, state)
+        quaternion = _quaternion(model, number, sample, x_sign, z_sign)
+        if by_gates and number == first:
+            apply_gate(model.pairs, gate, quaternion, home, tile)
+        elif by_gates and number == last:
+            apply_gate(model.pairs, gate, quaternion, tile, home)
+        else:
+            apply_gate(model.pairs, gate, quaternion, tile, tile)
+    if in_passes:
+        scatter(model, sweep, base_at, sample, room, state)
 
 
 @kernel
@@ -132,32 +149,46 @@ def _run(model: "StateVector", sample: int, values: Pointer) -> None:
 
 
 @inline_kernel
+def _rewind_tile(model: "StateVector", index: int, base_at: int, sample: int) -> None:
+    """Undoes `_sweep_tile` on the state and the adjoint, and adds to the gates' torques, which `gates.py` defines."""
+    sweep, state, adjoint = model.sweeps[index], part(model, sample, model.state), part(model, sample, model.adjoint)
+    first, last = max(sweep.gates_from, model.first_trainable), sweep.gates_to - 1
+    by_gates, in_passes = _how_to_copy(index, sample, last + 1 - first)
+    homes = within(model, sweep, base_at, state), within(model, sweep, base_at, adjoint)
+    copied = by_gates or in_passes
+    tiles = packed(model.state_tile if copied else state), packed(model.adjoint_tile if copied else adjoint)
+    if in_passes:
+        gather(model, sweep, base_at, sample, state, model.state_tile)
+        gather(model, sweep, base_at, sample, adjoint, model.adjoint_tile)
+    for number in range(last, first - 1, -1):
+        prefetch_next(model, sweep, base_at, sample, number, state)
+        prefetch_next(model, sweep, base_at, sample, number, adjoint)
+        gate = model.gates[number]
+        x_sign, z_sign = _signs(model, gate, model.indices[base_at], sample)
+        quaternion = _quaternion(model, number, sample, x_sign, z_sign)
+        if by_gates and number == last:
+            along_x, along_y, along_z = undo_gate(model.pairs, gate, quaternion, homes, tiles)
+        elif by_gates and number == first:
+            along_x, along_y, along_z = undo_gate(model.pairs, gate, quaternion, tiles, homes)
+        else:
+            along_x, along_y, along_z = undo_gate(model.pairs, gate, quaternion, tiles, tiles)
+        add(model.torques, 3 * number, sample, along_x * x_sign)
+        add(model.torques, 3 * number + 1, sample, along_y * x_sign * z_sign)
+        add(model.torques, 3 * number + 2, sample, along_z * z_sign)
+    if in_passes and index > 0:  # nothing is left to undo after the first sweep
+        scatter(model, sweep, base_at, sample, model.state_tile, state)
+        scatter(model, sweep, base_at, sample, model.adjoint_tile, adjoint)
+
+
+@inline_kernel
 def _rewind(model: "StateVector", sample: int, cotangents: Pointer) -> None:
-    """Undoes the gates back to the first trainable one, and adds to their torques, which `gates.py` defines."""
-    whole_state, whole_adjoint = part(model, sample, model.state), part(model, sample, model.adjoint)
-    seed_adjoint(model, sample, cotangents, whole_state, whole_adjoint)
+    """Undoes the gates back to the first trainable one."""
+    seed_adjoint(model, sample, cotangents, part(model, sample, model.state), part(model, sample, model.adjoint))
     for index in range(model.sweep_count - 1, -1, -1):
-        sweep, copied = model.sweeps[index], index > 0 or sample != ALL
-        if sweep.gates_to <= model.first_trainable:
+        if model.sweeps[index].gates_to <= model.first_trainable:
             break
-        state, adjoint = (model.state_tile, model.adjoint_tile) if copied else (whole_state, whole_adjoint)
-        for k in bases(model, index, sample):
-            if copied:
-                gather(model, sweep, k, sample, whole_state, state)
-                gather(model, sweep, k, sample, whole_adjoint, adjoint)
-            for number in range(sweep.gates_to - 1, max(sweep.gates_from, model.first_trainable) - 1, -1):
-                prefetch_next(model, sweep, k, sample, number, whole_state)
-                prefetch_next(model, sweep, k, sample, number, whole_adjoint)
-                gate = model.gates[number]
-                x_sign, z_sign = _signs(model, gate, model.indices[k], sample)
-                w, x, y, z = _quaternion(model, number, sample, x_sign, z_sign)
-                along_x, along_y, along_z = undo_gate(model.pairs, gate, w, x, y, z, state, adjoint)
-                add(model.torques, 3 * number, sample, along_x * x_sign)
-                add(model.torques, 3 * number + 1, sample, along_y * x_sign * z_sign)
-                add(model.torques, 3 * number + 2, sample, along_z * z_sign)
-            if index:
-                scatter(model, sweep, k, sample, state, whole_state)
-                scatter(model, sweep, k, sample, adjoint, whole_adjoint)
+        for base_at in bases(model, index, sample):
+            _rewind_tile(model, index, base_at, sample)
 
 
 @inline_kernel

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from tfq_vqdqn.quantum.simulator.statevector import StateVector
 
 ALL = -1
+# From `packed` or `within`. Each kind has a type of its own, so a gate is compiled for the kinds that it meets.
+Tile = tuple[Pointer, Pointer, int]
 
 
 def sign_table(width: int) -> np.ndarray:
@@ -81,6 +83,38 @@ def add(target: Pointer, k: int, sample: int, value: Vector) -> None:
         target[k] += value
     else:
         floats(target)[k * lanes_of(target) + sample] += lane_sum(value)
+
+
+@inline_kernel
+def packed(amplitudes: Pointer) -> Tile:
+    """A tile whose amplitudes follow one another."""
+    return amplitudes, None, 0
+
+
+@inline_kernel
+def within(model: "StateVector", sweep: Any, first: int, state: Pointer) -> Tile:
+    """A tile where it lies in a state that is side by side. `first` is the place in `indices` of its base."""
+    return state, advance(model.indices, sweep.offsets_from), model.indices[first]
+
+
+@inline_kernel
+def _amplitude(amplitudes: Pointer, offsets: Pointer, base: int, i: int) -> Pointer:
+    if offsets is None:
+        return advance(amplitudes, i)
+    return advance(amplitudes, 2 * (base ^ offsets[i >> 1]))
+
+
+@inline_kernel
+def load(tile: Tile, i: int) -> tuple[Vector, Vector]:
+    """An amplitude's real and imaginary parts. `i` is the position of the real part if the tile is packed."""
+    amplitude = _amplitude(tile[0], tile[1], tile[2], i)
+    return amplitude[0], amplitude[1]
+
+
+@inline_kernel
+def store(tile: Tile, i: int, real: Vector, imaginary: Vector) -> None:
+    amplitude = _amplitude(tile[0], tile[1], tile[2], i)
+    amplitude[0], amplitude[1] = real, imaginary
 
 
 @inline_kernel
