@@ -58,7 +58,7 @@ _WHOLE_FIELDS = record("kind", "source", "inputs", "target", "units", "passes_ba
 _STAGE = np.dtype([*_WHOLE_FIELDS.descr, ("constant", np.float32)], align=True)
 _circuit_forward, _circuit_backward = dispatch("forward"), dispatch("backward")
 # Wide vectors repay their compilation from this many amplitudes, or multiply-adds in Dense layers, for each sample.
-_FEWEST_WIDE_AMPLITUDES, _FEWEST_WIDE_PRODUCTS = 2**10, 2**12
+_FEWEST_WIDE_AMPLITUDES, _FEWEST_WIDE_PRODUCTS = 2**6, 2**12
 # For larger states memory is the limit, and twice as many samples in a block would only take twice the room.
 _MOST_WIDE_AMPLITUDES = 2**18
 
