@@ -9,19 +9,20 @@ from tfq_vqdqn.quantum.simulator import simulation
 QUBITS = 14
 
 
-def simulation_on(cores, monkeypatch, circuits=1):
+def simulation_on(cores, monkeypatch, circuits=1, lanes=None):
     monkeypatch.setattr(simulation, "cpu_count", lambda: cores)
     stage, weights, _ = layered_model(QUBITS)
-    return simulation.Simulation([stage] * circuits, QUBITS, weights)
+    return simulation.Simulation([stage] * circuits, QUBITS, weights, lanes=lanes)
 
 
 @pytest.mark.both_pythons
-@pytest.mark.parametrize(("batch", "circuits"), [(1, 1), (3, 2), (8, 1)])
-def test_outputs_do_not_depend_on_the_number_of_cores(batch, circuits, monkeypatch):
+@pytest.mark.parametrize("lanes", [8, 16])
+@pytest.mark.parametrize(("batch", "circuits"), [(1, 1), (3, 2), (8, 1), (16, 1)])
+def test_outputs_do_not_depend_on_the_number_of_cores(batch, circuits, lanes, monkeypatch):
     features = np.random.default_rng(0).uniform(-1, 1, (10, batch, QUBITS))
-    alone = simulation_on(1, monkeypatch, circuits)
+    alone = simulation_on(1, monkeypatch, circuits, lanes)
     expected = [alone.outputs(rows) for rows in features]
-    together = simulation_on(4, monkeypatch, circuits)
+    together = simulation_on(4, monkeypatch, circuits, lanes)
     np.testing.assert_array_equal([together.outputs(rows) for rows in features], expected)
 
 

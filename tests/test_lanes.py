@@ -64,7 +64,15 @@ def test_wide_results_do_not_depend_on_the_number_of_cores(monkeypatch):
 
 @pytest.mark.parametrize(
     ("has_wide_vectors", "qubits", "batch", "lanes"),
-    [(True, 12, 32, 16), (False, 12, 32, 8), (True, 6, 32, 16), (True, 5, 32, 8), (True, 12, 8, 8), (True, 12, 24, 8)],
+    [
+        (True, 12, 32, 16),
+        (False, 12, 32, 8),
+        (True, 6, 32, 16),
+        (True, 5, 32, 8),
+        (True, 12, 1, 16),
+        (True, 9, 8, 8),
+        (True, 9, 24, 8),
+    ],
 )
 def test_the_width_suits_the_processor_the_state_and_the_batch(has_wide_vectors, qubits, batch, lanes, monkeypatch):
     monkeypatch.setattr(network, "has_wide_vectors", lambda: has_wide_vectors)

@@ -61,6 +61,8 @@ _circuit_forward, _circuit_backward = dispatch("forward"), dispatch("backward")
 _FEWEST_WIDE_AMPLITUDES, _FEWEST_WIDE_PRODUCTS = 2**6, 2**12
 # For larger states memory is the limit, and twice as many samples in a block would only take twice the room.
 _MOST_WIDE_AMPLITUDES = 2**18
+# From this size a single sample's state has a tile for each wide lane.
+_FILLS_WIDE_LANES_ALONE = 2**11
 
 
 class Network(Struct):
@@ -122,18 +124,19 @@ class Network(Struct):
 
 
 def lanes_for(sized_stages: Sequence[tuple[Stage, int]], batch: int) -> int:
-    """Wide vectors where the processor has them, the batch nearly fills them, and they repay a second compilation.
+    """Wide vectors where the processor has them, they can be nearly filled, and they repay a second compilation.
 
     The number of cores plays no part, since the width changes how sums are rounded.
     """
-    narrow_room, wide_room = batch + -batch % LANES, batch + -batch % WIDE_LANES
     circuits = [stage for stage, _ in sized_stages if isinstance(stage, Circuit)]
-    if wide_room > 1.25 * narrow_room or not has_wide_vectors() or any(stage.noisy for stage in circuits):
+    if not has_wide_vectors() or any(stage.noisy for stage in circuits):
         return LANES
-    amplitudes = sum(2 ** lower(stage.circuit).bits for stage in circuits if stage.circuit)
+    sizes = [2 ** lower(stage.circuit).bits for stage in circuits if stage.circuit]
     products = sum(inputs * stage.units for stage, inputs in sized_stages if isinstance(stage, Dense))
-    is_large = amplitudes >= _FEWEST_WIDE_AMPLITUDES or products >= _FEWEST_WIDE_PRODUCTS
-    return WIDE_LANES if is_large and amplitudes <= _MOST_WIDE_AMPLITUDES else LANES
+    narrow_room, wide_room = batch + -batch % LANES, batch + -batch % WIDE_LANES
+    fills_lanes = wide_room <= 1.25 * narrow_room or max(sizes, default=0) >= _FILLS_WIDE_LANES_ALONE
+    is_large = sum(sizes) >= _FEWEST_WIDE_AMPLITUDES or products >= _FEWEST_WIDE_PRODUCTS
+    return WIDE_LANES if fills_lanes and is_large and sum(sizes) <= _MOST_WIDE_AMPLITUDES else LANES
 
 
 def _lane_weights(stage: Stage, inputs: int, lanes: int) -> np.ndarray:

@@ -127,7 +127,7 @@ class Simulation:
     def outputs(self, features: np.ndarray) -> np.ndarray:
         features = _checked(features, len(features), self.network.width)
         found, run = np.empty((len(features), self.network.outputs), np.float32), self._outputs
-        if self.threads and len(features) > LANES:
+        if self.threads and len(features) > self.network.lanes:
             self.by_blocks(
                 len(found), lambda k, rows: run(self.networks[k], features[rows].ravel(), found[rows].ravel())
             )
