@@ -194,7 +194,7 @@ class _Kernels:
 
     @cached_property
     def _for_many(self) -> Simulation:
-        return self._simulation()
+        return self._simulation(batch=32)  # enough to fill the widest vectors
 
     @cached_property
     def _for_one(self) -> Simulation:
