@@ -15,6 +15,7 @@ LIBRARIES = {
     "tc_jax": ["unrolled", "layerscan", "layerscan+plain"],
     "jaqsi_jax": ["batched"],
 }
+HYBRIDS = "heolsrt"  # peers/common.py explains the letters
 JAQSI = [("jaqsi_jax", "batched")]
 NOISY = [("pl_jax", "broadcast"), ("pl_jax", "vmap"), *JAQSI]
 SMALL = [("pl_jax", "broadcast+loop1000"), ("tc_jax", "unrolled+loop1000")]
@@ -37,8 +38,8 @@ CONTENDERS = {
     "13x5x1z": LARGE,
     "11x20x7z": LARGE,
     "10x4x3z": [*MIDDLE, *JAQSI],
-    **{f"4x5x32{kind}": [*SMALL, ("pl_jax", "broadcast"), ("tc_jax", "layerscan+plain"), *JAQSI] for kind in "holsr"},
-    **{f"8x5x32{kind}": [*MIDDLE, *JAQSI] for kind in "holsr"},
+    **{f"4x5x32{kind}": [*SMALL, ("pl_jax", "broadcast"), ("tc_jax", "layerscan+plain"), *JAQSI] for kind in HYBRIDS},
+    **{f"8x5x32{kind}": [*MIDDLE, *JAQSI] for kind in HYBRIDS},
     **{f"12x5x32{kind}": [LARGE[1], *JAQSI] for kind in "ho"},
     **dict.fromkeys(["4x5x16n", "6x3x16n", "8x2x8n"], NOISY),
 }
@@ -67,6 +68,7 @@ def describe(rows, ours):
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("workloads", nargs="*", default=list(CONTENDERS))
 parser.add_argument("--all-variants", action="store_true")
+parser.add_argument("--peer", nargs=2, action="append", metavar=("SCRIPT", "VARIANT"), help="run only these peers")
 parser.add_argument("--peers-python", default=Path(__file__).parents[1] / ".peers-venv/bin/python")
 arguments = parser.parse_args()
 
@@ -74,7 +76,7 @@ use_one_core()
 print("| Workload | Fused, µs | Fastest library, µs | Ratio | plain_jax.py, µs | Ratio |\n|---|---|---|---|---|---|")
 for workload in arguments.workloads:
     ours, rows = run_peer("fused_engine", workload), []
-    for peer, variant in (
+    for peer, variant in arguments.peer or (
         every_variant(workload)
         if arguments.all_variants
         else CONTENDERS.get(workload, NOISY if workload.endswith("n") else [*MIDDLE, *JAQSI])
