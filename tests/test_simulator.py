@@ -146,7 +146,7 @@ def test_small_tiles_spread_samples_and_threads_change_nothing(seed, qubits, til
         np.testing.assert_allclose(engine_gradient(model, memory, "fused")[1], expected[1], atol=1e-5)
 
 
-@pytest.mark.parametrize(("copies", "spread"), [(1, True), (8, False)])
+@pytest.mark.parametrize(("copies", "spread"), [(1, True), (16, False)])
 def test_a_state_larger_than_a_tile_matches_cirq(copies, spread):
     rng = np.random.default_rng(5)
     model = random_model(rng, 11, 70)
