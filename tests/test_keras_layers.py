@@ -70,6 +70,22 @@ def test_a_time_distributed_circuit_loads(loader, tmp_path):
 
 
 @pytest.mark.both_pythons
+@pytest.mark.parametrize("form", ["declared", "deferred", "nested"])
+def test_a_layer_that_a_sequential_uses_twice_is_used_twice_by_its_target_and_after_loading(form, tmp_path):
+    twice = keras.layers.Dense(4, "tanh")
+    layers = [twice, keras.layers.LayerNormalization(), twice, keras.layers.Dense(2)]
+    if form == "nested":
+        layers = [keras.Sequential(layers)]
+    model = keras.Sequential(layers if form == "deferred" else [keras.Input(4), *layers])
+    agent = trained(model)
+    agent.learner.update_target()
+    agent.save(tmp_path / "agent.keras")
+    assert agent.network is model
+    np.testing.assert_allclose(agent.learner.outputs(OBSERVATIONS, target=True), model(OBSERVATIONS), atol=1e-5)
+    np.testing.assert_allclose(vq.load(tmp_path / "agent.keras").predict(OBSERVATIONS), model(OBSERVATIONS), atol=1e-5)
+
+
+@pytest.mark.both_pythons
 def test_a_layer_with_an_if_on_a_tensor_takes_both_branches_under_an_agent():
     class HalvesLargeInputs(keras.layers.Layer):
         def call(self, x):

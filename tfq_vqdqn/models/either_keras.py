@@ -1,13 +1,13 @@
 """Where agents accept objects of either version of Keras. Inside, they work with Keras 2 alone.
 
-Each function returns anything that is not Keras 3's unchanged. The adapter is loaded only when it is needed.
+Each function returns unchanged whatever agents can take as it is. The adapter is loaded only when it is needed.
 """
 
 from types import ModuleType
 from typing import Any
 
 from tfq_vqdqn.models.backend import keras
-from tfq_vqdqn.models.keras_internals import all_layers
+from tfq_vqdqn.models.keras_internals import all_layers, repeats_a_layer
 from tfq_vqdqn.models.keras_mixtures import is_keras3, refuse_foreign_layers
 
 
@@ -19,16 +19,20 @@ def as_keras2_model(model: Any) -> Any:
     """
     if is_keras3(model):
         return _adapter().adapt_model(model)
-    if isinstance(model, keras.Model):
-        for layer in all_layers(model):
-            if users_model(layer) is layer:
-                refuse_foreign_layers(layer)
-    return model
+    if not isinstance(model, keras.Model):
+        return model
+    for layer in all_layers(model):
+        if users_model(layer) is layer:
+            refuse_foreign_layers(layer)
+    graph = _with_repeats_kept(model) if model.built else model
+    if graph is not model:
+        vars(graph)["stands_for"] = model
+    return graph
 
 
 def users_model(model: Any) -> Any:
     """The inverse of `as_keras2_model`."""
-    return getattr(model, "keras3_model", model)
+    return getattr(model, "stands_for", model)
 
 
 def as_keras2_optimizer(optimizer: Any) -> Any:
@@ -50,6 +54,19 @@ def as_keras2_loss(loss: Any) -> Any:
 
 def as_keras2_callback(callback: Any) -> Any:
     return _adapter().adapt_callback(callback) if is_keras3(callback) else callback
+
+
+def _with_repeats_kept(model: Any) -> Any:
+    """Keras copies and saves a Sequential with each layer applied once. A functional model on its layers keeps all."""
+    if not any(map(repeats_a_layer, all_layers(model))):
+        return model
+    if not getattr(model, "inputs", None):
+        raise ValueError(
+            f"{model.name!r} holds a Sequential that uses a layer twice, which Keras would load as one use: "
+            "build that model with vq.keras.Model(inputs, outputs)"
+        )
+    graph = keras.Model(model.input, model.output, name=model.name)
+    return keras.models.clone_model(graph, clone_function=_with_repeats_kept)
 
 
 def _adapter() -> ModuleType:

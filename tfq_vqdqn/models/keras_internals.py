@@ -22,6 +22,17 @@ def all_layers(model: keras.Model) -> list[keras.layers.Layer]:
     return list(model._flatten_layers())
 
 
+def repeats_a_layer(model: keras.layers.Layer) -> bool:
+    """Whether it is a Sequential that applies some layer twice. Its `layers` lists that one only once."""
+    if type(model) is not keras.Sequential:
+        return False
+    if model.inputs:
+        applied = [node.layer for nodes in model._nodes_by_depth.values() for node in nodes]
+    else:
+        applied = model._self_tracked_trackables
+    return len(set(map(id, applied))) < len(applied)
+
+
 def has_own_losses(layer: keras.layers.Layer) -> bool:
     """Whether the layer adds to the loss, through a regularizer or `add_loss`."""
     return bool(layer._callable_losses or layer._losses or layer.activity_regularizer)

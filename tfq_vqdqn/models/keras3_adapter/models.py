@@ -29,13 +29,13 @@ class Keras3Model(keras.Model):
     """A Keras 3 model as a Keras 2 model with the same variables.
 
     Attributes:
-        keras3_model: The user's model.
+        stands_for: The user's model.
         keras2_twin: Its graph in Keras 2, which is called in its place. None if any layer has no twin.
     """
 
     def __init__(self, model: Any) -> None:
         super().__init__(name=model.name, autocast=False)
-        vars(self)["keras3_model"] = model  # hidden from Keras 2, which would take it for one of its own layers
+        vars(self)["stands_for"] = model  # hidden from Keras 2, which would take it for one of its own layers
         self.keras2_twin: keras.Model | None = None
         self._twin_layers: dict[str, keras.layers.Layer] = {}
         _adapted_models[id(model)] = self
@@ -48,11 +48,11 @@ class Keras3Model(keras.Model):
 
     def build(self, input_shape: Any) -> None:
         with tf.init_scope():
-            self.keras3_model(np.zeros([1, *input_shape[1:]], np.float32))
+            self.stands_for(np.zeros([1, *input_shape[1:]], np.float32))
             self._finish_building()
 
     def _finish_building(self) -> None:
-        model = self.keras3_model
+        model = self.stands_for
         for layer in all_layers(model):
             refuse_foreign_layers(layer)
             _refuse_repeats(layer)
@@ -72,7 +72,7 @@ class Keras3Model(keras.Model):
     def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
         if self.keras2_twin is not None:
             return self.keras2_twin(inputs, training=training)
-        model = self.keras3_model
+        model = self.stands_for
         with keras_internals.evaluated_by(self._circuit_twins()):  # which obey the agent's engine and device
             outputs = model(inputs, training=bool(training))
         # The last losses are those of regularised weights, which `_finish_building` has added already.
@@ -88,7 +88,7 @@ class Keras3Model(keras.Model):
 
     @property
     def trainable_weights(self) -> list[tf.Variable]:
-        return [weight.value for weight in self.keras3_model.trainable_weights]
+        return [weight.value for weight in self.stands_for.trainable_weights]
 
     @property
     def non_trainable_weights(self) -> list[tf.Variable]:
@@ -98,13 +98,13 @@ class Keras3Model(keras.Model):
     @property
     def weights(self) -> list[tf.Variable]:
         """In Keras 3's order. Then come the states of random layers, so that a resumed run draws what it would have."""
-        model = self.keras3_model
+        model = self.stands_for
         of_metrics = set(map(id, model.metrics_variables))
         variables = {id(variable): variable for variable in [*model.weights, *model.variables]}
         return [variable.value for key, variable in variables.items() if key not in of_metrics]
 
     def count_params(self) -> int:
-        return int(self.keras3_model.count_params())
+        return int(self.stands_for.count_params())
 
     def save_own_variables(self, store: Any) -> None:
         for number, weight in enumerate(self.weights):
@@ -115,7 +115,7 @@ class Keras3Model(keras.Model):
             weight.assign(store[str(number)])
 
     def get_config(self) -> dict[str, Any]:
-        return config_of(self.keras3_model)
+        return config_of(self.stands_for)
 
     def get_build_config(self) -> None:
         """Keras 3's config holds it."""
@@ -138,7 +138,7 @@ class Keras3Model(keras.Model):
             return twin  # sampled outputs cannot be compared
         shape = [2, *(size or 1 for size in inputs.shape[1:])]
         sample = tf.cast(np.random.default_rng(0).uniform(size=shape), inputs.dtype)
-        expected = self.keras3_model(sample, training=False)
+        expected = self.stands_for(sample, training=False)
         agrees = tf.is_tensor(expected) and np.allclose(twin(sample), expected, 1e-3, 1e-4, equal_nan=True)
         return twin if agrees else None
 
@@ -161,7 +161,7 @@ class Keras3Model(keras.Model):
 
     def _circuit_twins(self) -> list[tuple[Any, CircuitLayer]]:
         """Each circuit layer at any depth, with its twin."""
-        circuits = [layer for layer in all_layers(self.keras3_model) if isinstance(layer, Keras3Circuit)]
+        circuits = [layer for layer in all_layers(self.stands_for) if isinstance(layer, Keras3Circuit)]
         return [(layer, self._twin_of(layer)) for layer in circuits if _has_twin(layer)]
 
     def _twin_of(self, layer: Any) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 
 from tfq_vqdqn.models.actor_critic import ActorCritic
 from tfq_vqdqn.models.backend import keras, tf
+from tfq_vqdqn.models.either_keras import as_keras2_model
 
 NETWORK = "network"
 
@@ -34,8 +35,13 @@ class Parts:
         return {name: getattr(self.whole, name) for name in self.initial_values}
 
     def join(self) -> None:
+        if isinstance(self.whole, ActorCritic):
+            return
+        # A model may have been built only now, which shows its graph.
+        self.models = {name: as_keras2_model(model) for name, model in self.models.items()}
+        self.whole = self.models[NETWORK]
         others = {name: model for name, model in self.models.items() if name != NETWORK}
-        if isinstance(self.whole, ActorCritic) or not (others or self.initial_values):
+        if not (others or self.initial_values):
             return
         self.whole = ActorCritic(self.whole, others, {name: len(value) for name, value in self.initial_values.items()})
         for name, variable in self.variables.items():
