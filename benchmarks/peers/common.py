@@ -181,9 +181,9 @@ def timed(step, sync=lambda out: out, budget_s=2.5):
     return min(wall), statistics.median(wall), min(cpu)
 
 
-def measure(peer, w, update, q_target, updates_per_call=1):
+def measure(peer, w, update, q_target, updates_per_call=1, **extra):
     """update(i) trains on batch i and returns the loss; q_target() gives target Q on batch 0's s2."""
-    row = {"peer": peer, "variant": w.variant, "workload": w.name}
+    row = {"peer": peer, "variant": w.variant, "workload": w.name, **extra}
 
     def give_up():
         print(json.dumps({**row, "dropped": f"first call over {COMPILE_LIMIT_S} s"}), flush=True)

@@ -1,12 +1,12 @@
 """The DQN update as one jitted function around a batched q(params, states).
 
-A variant containing "loop1000" runs 1000 updates per call inside lax.scan.
+A variant containing "loop1000" runs 1000 updates per call inside lax.scan. One containing "action" also times the
+Q-values of a single state.
 """
 
 import jax
 import jax.numpy as jnp
-import optax
-from common import DECAY, EPS, GAMMA, LR, NORM_EPS, POOL, measure
+from common import DECAY, EPS, GAMMA, LR, NORM_EPS, POOL, measure, timed
 
 jax.config.update("jax_cpu_enable_async_dispatch", False)
 
@@ -35,16 +35,16 @@ def between_dense_layers(circuit, kind):
 def run(peer, w, q):
     q = between_dense_layers(q, w.kind) if w.hybrid else q
     penalty = jnp.abs if w.kind == "o" else jnp.square
-    opt = optax.rmsprop(LR, DECAY, EPS, eps_in_sqrt=False)
     p, target, batches = jax.tree.map(jnp.asarray, (w.online, w.target, w.batches))
-    carry = (p, opt.init(p))
+    carry = (p, jax.tree.map(jnp.zeros_like, p))
 
     def step(carry, target, batch):
-        (p, state), (s, a, r, s2, d) = carry, batch
+        (p, squares), (s, a, r, s2, d) = carry, batch
         y = r + GAMMA * (1 - d) * q(target, s2).max(1)
         loss, g = jax.value_and_grad(lambda p: jnp.mean(penalty(q(p, s)[jnp.arange(w.B), a] - y)))(p)
-        delta, state = opt.update(g, state)
-        return (optax.apply_updates(p, delta), state), loss
+        squares = jax.tree.map(lambda square, g: DECAY * square + (1 - DECAY) * g**2, squares, g)
+        p = jax.tree.map(lambda p, g, square: p - LR * g / (jnp.sqrt(square) + EPS), p, g, squares)
+        return (p, squares), loss
 
     def many(carry, target, stacked):
         carry, losses = jax.lax.scan(lambda c, b: step(c, target, b), carry, stacked)
@@ -61,4 +61,9 @@ def run(peer, w, q):
         carry, loss = compiled(carry, target, inputs[i])
         return loss
 
-    measure(peer, w, update, lambda: jax.jit(q)(target, batches[0][3]), count)
+    extra = {}
+    if "action" in w.variant:
+        act, state = jax.jit(q), batches[0][0][:1]
+        extra["values"] = act(target, state)[0].tolist()
+        extra["action_us"] = 1e6 * timed(lambda i: act(target, state).block_until_ready(), budget_s=0.5)[0]
+    measure(peer, w, update, lambda: jax.jit(q)(target, batches[0][3]), count, **extra)

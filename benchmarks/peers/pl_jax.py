@@ -26,7 +26,7 @@ def layer(psi, theta, x):
 
 
 def q_layerscan(p, x):
-    psi = jnp.zeros((w.B, 2**w.n), "c8").at[:, 0].set(1)
+    psi = jnp.zeros((len(x), 2**w.n), "c8").at[:, 0].set(1)
     psi, _ = jax.lax.scan(lambda psi, args: (layer(psi, *args), None), psi, (p["theta"], p["lam"][:, None] * x))
     return (psi.real**2 + psi.imag**2) @ observable_signs(w).T * p["out"]
 
