@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import gc
 import itertools
 import random
 import sys
@@ -146,6 +147,18 @@ def test_a_replay_skips_the_python_and_follows_new_values(device, monkeypatch):
     assert_same(fast, slow, *arguments)
     monkeypatch.delattr(qml.queuing, "AnnotatedQueue")
     assert len(fast(*arguments)) == 3 and fast.slow_because is None
+
+
+@pytest.mark.parametrize("device", ["default.qubit", "lightning.qubit"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_results_have_the_devices_dtypes(device, dtype, batch):
+    def circuit(x):
+        qml.RX(x, 0)
+        return qml.expval(qml.Z(0)), qml.probs(0)
+
+    slow, x = qnode(circuit, device=device), tensor(*batch, dtype=dtype)
+    assert [result.dtype for result in vq.torch.accelerate(slow)(x)] == [result.dtype for result in slow(x)]
 
 
 def test_shapes_may_change_between_calls():
@@ -296,6 +309,40 @@ def test_code_that_depends_on_tensors_values_is_followed(angle):
     fast = vq.torch.accelerate(slow)
     for seed in range(8):
         assert_same(fast, slow, tensor(3, seed=seed))
+
+
+@pytest.mark.parametrize("angle", [lambda x: x + x.sqrt().detach(), lambda x: x if x.sqrt() < 1 else -x])
+def test_a_value_that_is_only_tested_or_detached_adds_nothing_to_the_gradient(angle):
+    def circuit(x):
+        qml.RX(1 + angle(x), 0)
+        return qml.expval(qml.Z(0))
+
+    slow, zero = qnode(circuit), torch.zeros((), requires_grad=True)
+    fast = replaying(slow, zero)
+    assert_same(fast, slow, zero)
+    assert fast.slow_because is None
+
+
+def test_a_detached_argument_gets_no_gradient():
+    def circuit(x, fixed):
+        qml.RX(x * fixed.detach(), 0)
+        return qml.expval(qml.Z(0))
+
+    x, fixed = tensor(), tensor(seed=1)
+    replaying(qnode(circuit), x, fixed)(x, fixed).backward()
+    assert x.grad is not None and fixed.grad is None
+
+
+def test_garbage_collection_does_not_end_a_recording():
+    collections, thresholds = [], gc.get_threshold()
+    gc.callbacks.append(lambda phase, info: collections.append(phase))
+    gc.set_threshold(50)
+    try:
+        fast = replaying(qnode(templated), tensor(3), tensor(1, 3, 3))
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.pop()
+    assert collections and fast.slow_because is None and gc.isenabled()
 
 
 def test_arguments_that_are_not_tensors_are_followed():

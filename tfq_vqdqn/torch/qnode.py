@@ -38,8 +38,8 @@ def accelerate(qnode: qml.QNode) -> qml.QNode:
         layer = qml.qnn.TorchLayer(circuit, {"weights": (5, 4, 3)})
 
     It covers `qml.expval` and `qml.probs`, the gates and templates that PennyLane can decompose, and the angle,
-    basis and amplitude embeddings. Results are float64 tensors that were computed in single precision, and they
-    have first derivatives only.
+    basis and amplitude embeddings. Results are computed in single precision, whatever their dtype, and have first
+    derivatives only.
 
     Args:
         qnode: A QNode on a noiseless simulator, without shots or transforms. It is not changed.
@@ -162,7 +162,9 @@ class AcceleratedQNode(qml.QNode):
         else:
             results = list(values.unbind(-1))
         if not circuit.has_tensors and self.interface == "auto":  # PennyLane then answers in NumPy
-            return qml.pytrees.unflatten([result.numpy()[()] for result in results], circuit.containers)
+            results = [result.numpy()[()] for result in results]
+        elif self.device.name.startswith("lightning"):  # whose single numbers start as Python floats
+            results = [result if result.ndim else result.to(torch.get_default_dtype()) for result in results]
         return qml.pytrees.unflatten(results, circuit.containers)
 
 

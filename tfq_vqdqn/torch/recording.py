@@ -6,10 +6,12 @@ kind are joined, so that a loop over qubits becomes a single call. Any operation
 recording, and the code then runs on undisturbed.
 """
 
+import gc
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -80,10 +82,12 @@ class _Node:
 
     start: int
     size: int
+    requires_grad: bool
     input_number: int | None = None
     constant: torch.Tensor | None = None
     call: _Call | None = None
     elementwise: bool = False
+    detached: bool = False
 
 
 @dataclass
@@ -91,18 +95,18 @@ class Replay:
     """A recorded computation. Its vector holds the constants, the inputs, and then the results of each stage."""
 
     constants: torch.Tensor
-    input_numbers: list[int]
-    stages: list[list[_Call]]
+    inputs: list[tuple[int, bool]]  # each input's number, and whether to detach it
+    stages: list[list[tuple[_Call, bool]]]  # likewise each call
     conditions: torch.Tensor
     outcomes: list[bool]
     outputs: list[_Operand]
 
     def __call__(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor] | None:
         """The outputs for these inputs; None if they would take the recorded code down another branch."""
-        numbers = _extended(self.constants, [inputs[number] for number in self.input_numbers])
+        numbers = _extended(self.constants, [(inputs[number], detached) for number, detached in self.inputs])
         for stage in self.stages:
-            calls = [call.map(lambda operand, known=numbers: operand.read(known)) for call in stage]
-            numbers = _extended(numbers, [call.run() for call in calls])
+            read = partial(_Operand.read, numbers=numbers)
+            numbers = _extended(numbers, [(call.map(read).run(), detached) for call, detached in stage])
         if self.outcomes and numbers.take(self.conditions).bool().tolist() != self.outcomes:
             return None
         return [output.read(numbers) for output in self.outputs]
@@ -141,13 +145,16 @@ class Recorder(TorchFunctionMode):
                 self.failure = "it takes a complex or sparse tensor"
 
     def run[T](self, function: Callable[[], T]) -> T:
-        profiler = sys.getprofile()
+        profiler, collecting = sys.getprofile(), gc.isenabled()
+        gc.disable()  # its callbacks and finalizers would look like calls that the function makes
         sys.setprofile(self._check_python_call)
         try:
             with self:
                 return function()
         finally:
             sys.setprofile(profiler)
+            if collecting:
+                gc.enable()
 
     def _check_python_call(self, frame: FrameType, event: str, argument: Any) -> None:
         """Code that no snapshot has seen, such as an object's `__call__` or a hook, may read anything."""
@@ -259,7 +266,7 @@ class Recorder(TorchFunctionMode):
     def _add_node(self, tensor: torch.Tensor, **origin: Any) -> torch.Tensor:
         """Returns the positions of the tensor's numbers."""
         start = self._nodes[-1].start + self._nodes[-1].size if self._nodes else 0
-        self._nodes.append(_Node(start, tensor.numel(), **origin))
+        self._nodes.append(_Node(start, tensor.numel(), tensor.requires_grad, **origin))
         return torch.arange(start, start + tensor.numel(), device="cpu").reshape(tensor.shape)
 
     def replay_of(self, outputs: Sequence[torch.Tensor]) -> Replay | None:
@@ -287,6 +294,15 @@ def _compile(nodes: list[_Node], conditions: list[tuple[torch.Tensor, bool]], ou
             parents[number] = origins((call.args, call.kwargs))
             needed |= parents[number]
 
+    # All numbers share one vector, so even those that are only tested or detached would get a gradient of zero.
+    # That becomes NaN where a derivative is infinite, as for sqrt(0).
+    differentiated = origins(outputs)
+    for number in sorted(needed, reverse=True):
+        if nodes[number].requires_grad and number in differentiated:
+            differentiated |= parents.get(number, set())
+        elif nodes[number].requires_grad:
+            nodes[number].detached = True
+
     depths: dict[int, int] = {}
     groups: dict[int, dict[Any, list[_Node]]] = defaultdict(lambda: defaultdict(list))  # by depth, then by kind
     for number in sorted(needed):
@@ -294,7 +310,7 @@ def _compile(nodes: list[_Node], conditions: list[tuple[torch.Tensor, bool]], ou
         depths[number] = 1 + max((depths[parent] for parent in parents[number]), default=0) if node.call else 0
         if node.call:
             signature = node.call.map(lambda operand: (operand.dtype, operand.device))
-            kind = (node.call.function, repr(signature[1:])) if node.elementwise else number
+            kind = (node.call.function, repr(signature[1:]), node.detached) if node.elementwise else number
             groups[depths[number]][kind].append(node)
 
     kept = [nodes[number] for number in sorted(needed)]
@@ -311,23 +327,25 @@ def _compile(nodes: list[_Node], conditions: list[tuple[torch.Tensor, bool]], ou
 
     return Replay(
         constants=torch.cat([torch.zeros(0, dtype=torch.float64), *_leaves([n.constant for n in constants])]),
-        input_numbers=[node.input_number for node in inputs if node.input_number is not None],
-        stages=[[_joined([n.call for n in group if n.call]).map(renumber) for group in stage] for stage in stages],
+        inputs=[(node.input_number, node.detached) for node in inputs if node.input_number is not None],
+        stages=[[(_joined(group).map(renumber), group[0].detached) for group in stage] for stage in stages],
         conditions=renumbered.take(tested),
         outcomes=[outcome for _, outcome in conditions],
         outputs=[renumber(output) for output in outputs],
     )
 
 
-def _joined(calls: list[_Call]) -> _Call:
+def _joined(nodes: list[_Node]) -> _Call:
     """Elementwise calls that differ only in their operands, as one."""
+    calls = [node.call for node in nodes if node.call]
     if len(calls) == 1:
         return calls[0]
     columns = zip(*(_leaves((call.args, call.kwargs), _Operand) for call in calls), strict=True)
     return calls[0].map(lambda operand: operand._replace(positions=torch.cat([one.positions for one in next(columns)])))
 
 
-def _extended(numbers: torch.Tensor, tensors: list[torch.Tensor]) -> torch.Tensor:
+def _extended(numbers: torch.Tensor, additions: list[tuple[torch.Tensor, bool]]) -> torch.Tensor:
+    tensors = (tensor.detach() if detached else tensor for tensor, detached in additions)
     return torch.cat([numbers, *(tensor.reshape(-1).cpu() for tensor in tensors)])
 
 
