@@ -8,13 +8,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import sympy
-from conftest import Peak, Scripted, make_agent, vqdqn
+from conftest import Peak, Scripted, make_agent
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from scipy import stats
+from typer.testing import CliRunner
 
 import tfq_vqdqn as vq
+from tfq_vqdqn.cli.__main__ import app
 from tfq_vqdqn.experiments.configs.environments import env_maker
 from tfq_vqdqn.experiments.configs.schema import EnvConfig
 from tfq_vqdqn.experiments.studies.results import read_results
@@ -148,13 +150,22 @@ def test_a_runs_picture_has_episodes_in_the_order_in_which_they_began():
     assert list(learning_curve(log, None, environments=2).axes[0].lines[0].get_ydata()) == [5, 2, 2, 2, 5]
 
 
-@pytest.mark.parametrize(("early", "bottom"), [(-9000, -400), (-200, -210)])
-def test_only_far_early_outliers_are_left_off_the_axis(early, bottom):
-    returns = [early, *np.linspace(-100, -13, 99)]
+@pytest.mark.parametrize(("early", "scale"), [(-9000, "symlog"), (-200, "linear")])
+def test_early_outliers_stay_in_view_and_do_not_flatten_the_rest(early, scale):
+    returns = [*[early] * 15, *np.linspace(-100, -13, 85)]
     log = {"return": returns, "length": [1] * 100, "steps": range(1, 101), "finished": [1] * 100}
-    figure = learning_curve(log, target=-13)
-    assert bottom < figure.axes[0].get_ylim()[0] < -100
-    assert texts(figure) == (["early values reach -9,000"] if early == -9000 else [])
+    panel = learning_curve(log, target=-13).axes[0]
+    to_share_of_axis = panel.transData + panel.transAxes.inverted()
+    outlier, worst, best = (to_share_of_axis.transform((1, value))[1] for value in (early, -100, -13))
+    assert panel.get_yscale() == scale and outlier > 0 and best - worst > 0.3
+
+
+def test_a_readout_is_level_with_its_qubit():
+    circuit = cirq.Circuit(cirq.ry(sympy.Symbol("a")).on_each(Q))
+    heights = {
+        text.get_text(): text.get_position()[1] for text in vq.CircuitLayer(circuit, ["Z0", "Z1"]).draw().axes[0].texts
+    }
+    assert heights[r"$\langle Z_{1} \rangle$"] == heights[r"$q_{1}\;|0\rangle$"]
 
 
 def test_few_seeds_are_each_drawn(here, tmp_path):
@@ -206,7 +217,7 @@ def test_latex_has_greek_letters_and_minus_signs():
 
 def test_play_prints_the_environments_own_frames(tmp_path):
     vq.train("frozen-lake", 0, "fused", out=tmp_path, verbose=0)
-    printed = vqdqn("play", tmp_path).stdout
+    printed = CliRunner().invoke(app, ["play", str(tmp_path)]).stdout
     assert printed.count("HFFG") == 7 and printed.endswith("Mean return 0.95 over 1 episode\n")
 
 

@@ -16,7 +16,7 @@ from tfq_vqdqn.quantum.circuits.repeats import Repeats, find_repeats
 from tfq_vqdqn.quantum.circuits.variational import VariationalCircuit
 
 _MAX_GATES, _MOST_READOUTS = 2000, 8
-_FONT = 9
+_FONT, _LINE = 9, 0.24
 # The distance between wires, a gate's height, the gap between gates, a row's width, and the room for qubits' names.
 _PITCH, _BOX, _GAP, _ROW, _MARGIN = 0.44, 0.31, 0.08, 12.0, 0.65
 _TARGET, _METER = "⊕", "meter"
@@ -55,7 +55,7 @@ def draw_circuit(circuit: VariationalCircuit, path: str | Path | None, readouts:
     ends, step = [sum(piece.width for piece in row) + _GAP for row in rows], wires * _PITCH + 0.45
     width = max(*ends, ends[-1] + 0.25 + max(map(_text_width, texts))) + _MARGIN + 0.1
     last = (len(rows) - 1) * step
-    readout_height = max((wires - 1) * _PITCH, (len(texts) - 1) * 0.24)
+    readout_height = max((wires - 1) * _PITCH, (len(texts) - 1) * _LINE)
     height = last + readout_height + 0.85
     figure = Figure(figsize=(width, height), dpi=120)
     axes = figure.add_axes((0, 0, 1, 1), xlim=(-_MARGIN, width - _MARGIN), ylim=(height - 0.52, -0.52))
@@ -69,12 +69,18 @@ def draw_circuit(circuit: VariationalCircuit, path: str | Path | None, readouts:
         for piece in row:
             _draw_piece(axes, piece, left, heights)
             left += piece.width
-    places = np.linspace(0, readout_height, len(texts)) if len(texts) > 1 else [readout_height / 2]
-    for text, y in zip(texts, places, strict=True):
+    for text, y in zip(texts, _readout_heights(circuit, len(texts), readout_height), strict=True):
         axes.text(ends[-1] + 0.15, last + y, text, va="center", fontsize=_FONT)
     if path is not None:
         figure.write(Path(path))
     return figure
+
+
+def _readout_heights(circuit: VariationalCircuit, count: int, room: float) -> np.ndarray:
+    """Each is level with the middle of its qubits. Where that would crowd or reorder them, they are evenly spaced."""
+    wires = [[circuit.qubits.index(qubit) for qubit in observable.qubits] or [0] for observable in circuit.observables]
+    level = _PITCH * np.array([np.mean(own) for own in wires])
+    return level if len(level) == count and (np.diff(level) >= _LINE).all() else np.linspace(0, room, count)
 
 
 def _rows(pieces: list[_Piece]) -> list[list[_Piece]]:
@@ -145,7 +151,8 @@ def _draw_piece(axes: Any, piece: _Piece, left: float, heights: np.ndarray) -> N
         numbered = any("^{(l)}" in label for column in piece.columns for gate in column for label in gate.labels)
         text = rf"$\times\,{piece.repeats}$"
         if numbered:
-            text += rf"$\quad (l = 1, \ldots, {piece.repeats})$"
+            numbers = "1, 2" if piece.repeats == 2 else rf"1, \ldots, {piece.repeats}"
+            text += rf"$\quad (l = {numbers})$"
         axes.text(left + piece.width / 2, top - 0.04, text, ha="center", va="bottom", fontsize=_FONT)
         left += 1.5 * _GAP
     for column in piece.columns:

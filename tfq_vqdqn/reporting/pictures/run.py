@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from tfq_vqdqn.common.figure import Figure
 from tfq_vqdqn.reporting.pictures.episodes import running_mean, training_returns
-from tfq_vqdqn.reporting.pictures.style import REFERENCE_LINE, leave_out_early_outliers, line_style, panels
+from tfq_vqdqn.reporting.pictures.style import REFERENCE_LINE, line_style, panels, return_axis
 from tfq_vqdqn.rl.envs.masks import is_masked
 from tfq_vqdqn.rl.envs.watching import Watched
 
@@ -39,8 +39,8 @@ def learning_curve(log: Mapping[str, Sequence[Any]], target: float | None, envir
     if target is not None:
         panel.axhline(target, **REFERENCE_LINE, label=f"target {target:g}")
     shown = pd.concat([returns, table["greedy_return"].dropna()]) if "greedy_return" in table else returns
-    leave_out_early_outliers(panel, shown.index, shown, keep=target)
-    panel.set(xlabel="episode", ylabel="return")
+    return_axis(panel, "return", shown.index, shown, target)
+    panel.set_xlabel("episode")
     panel.xaxis.set_major_locator(MaxNLocator(integer=True))
     figure.legend(loc="outside upper center", ncols=4, frameon=False)
     return figure

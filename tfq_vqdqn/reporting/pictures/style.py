@@ -13,8 +13,8 @@ from tfq_vqdqn.common.figure import Figure
 _COLOURS = colormaps["tab10"].colors  # type: ignore[attr-defined]
 _DASHES = ("-", "--", ":", "-.")
 REFERENCE_LINE: dict[str, Any] = {"color": "black", "linewidth": 0.8, "linestyle": "--"}
-# The share of a curve that counts as early, and how far beyond the rest its values must lie to be left off the axis.
-_EARLY, _OUTLYING = 0.1, 3
+# Returns this many times the usual size would leave the others a tenth of a linear axis.
+_OUTLYING = 10
 
 
 def panels(count: int = 1, columns: int = 2, width: float = 5.2, height: float = 3.6) -> tuple[Figure, list[Any]]:
@@ -42,31 +42,25 @@ def counting_x(panel: Any, label: str, scale: str = "log") -> None:
     panel.xaxis.set_minor_formatter(NullFormatter())
 
 
-def leave_out_early_outliers(panel: Any, x: Any, y: Any, keep: float | None = None) -> None:
-    """Narrows the y axis if a few early values would flatten all the rest, and says so. Call it after plotting.
+def return_axis(panel: Any, label: str, x: Any, y: Any, target: float | None = None) -> None:
+    """Labels the y axis. If outliers among the points would flatten the rest, it turns logarithmic beyond the rest.
 
-    The axis still shows `keep`, such as a target.
+    The rest is the target, and all but the extremes of the points in the second half of training.
     """
-    x, y = np.asarray(x, float), np.asarray(y, float)
+    panel.set_ylabel(label)
+    x, sizes = np.asarray(x, float), np.abs(np.asarray(y, float))
     if not len(x):
         return
-    later = y[x >= _EARLY * x.max()]
-    low, high = np.quantile(later, [0.02, 0.98])
-    if keep is not None:
-        low, high = min(low, keep), max(high, keep)
-    reach = max(high - low, abs(low), abs(high))
-    bottom = min(low - reach, later.min()) if y.min() < low - _OUTLYING * reach else y.min()
-    top = max(high + reach, later.max()) if y.max() > high + _OUTLYING * reach else y.max()
-    beyond = [
-        f"{value:,.4g}" if abs(value) < 1000 else f"{value:,.0f}"
-        for value in (y.min(), y.max())
-        if not bottom <= value <= top
-    ]
-    if reach and beyond:
-        bottom, top = min(bottom, low), max(top, high)
-        panel.set_ylim(bottom - 0.04 * (top - bottom), top + 0.04 * (top - bottom))
-        note = f"early values reach {' and '.join(beyond)}"
-        panel.text(0.99, 0.02, note, transform=panel.transAxes, ha="right", va="bottom", fontsize=8, color="0.3")
+    usual = max(np.quantile(sizes[x >= x.max() / 2], 0.9), abs(target or 0))
+    if 0 < _OUTLYING * usual < sizes.max():
+        linear_up_to = 10 ** np.ceil(np.log10(usual) - 0.3)  # at least half of the usual size
+        panel.set_yscale("symlog", linthresh=linear_up_to, linscale=2, subs=range(2, 10))
+        panel.autoscale_view()
+        low, high = panel.get_ylim()
+        linear_ticks = [tick for tick in (-linear_up_to / 2, linear_up_to / 2) if low < tick < high]
+        panel.set_yticks([*linear_ticks, *(tick for tick in panel.get_yticks() if low <= tick <= high)])
+        panel.yaxis.set_major_formatter(lambda value, _: f"{value:,.10g}".replace("-", "−"))
+        panel.set_ylabel(f"{label}\n(logarithmic beyond ±{linear_up_to:,.10g})")
 
 
 def line_style(index: int) -> dict[str, Any]:

@@ -14,10 +14,10 @@ from tfq_vqdqn.reporting.pictures.style import (
     REFERENCE_LINE,
     add_legend,
     counting_x,
-    leave_out_early_outliers,
     line_style,
     literal,
     panels,
+    return_axis,
 )
 from tfq_vqdqn.reporting.reports.curves import CurveAxis, Curves
 from tfq_vqdqn.reporting.reports.statistics import FEWEST_FOR_AN_INTERVAL
@@ -63,8 +63,10 @@ Tasks = Mapping[str, Task]
 def learning_curves(curves: Curves, tasks: Tasks, axis: CurveAxis) -> Figure:
     """Each variant's curve has its interval; or, with too few seeds for one, a thin line for each seed."""
     table = curves.over_seeds
-    kinds = [kind for kind in ("training", "greedy") if (table["kind"] == kind).any()]
     over_seeds = dict(list(table.groupby(["variant", "kind"])))
+    # A single evaluation at the end of training makes no curve, and the summary has its result.
+    has_greedy_curve = any(kind == "greedy" and len(curve) > 1 for (_, kind), curve in over_seeds.items())
+    kinds = ["training", "greedy"] if has_greedy_curve else ["training"]
     by_seed = dict(list(curves.by_seed.groupby(["variant", "kind"]))) if len(curves.by_seed) else {}
     figure, axes = panels(len(kinds) * len(tasks), len(kinds), width=11 / len(kinds))
     remaining = iter(axes)
@@ -84,11 +86,9 @@ def learning_curves(curves: Curves, tasks: Tasks, axis: CurveAxis) -> Figure:
                 for _, seed in by_seed[name, kind].groupby("seed") if (name, kind) in by_seed else []:
                     panel.plot(seed[axis.column], seed["return"], color=style["color"], alpha=0.35, linewidth=0.6)
                     drawn.append(seed)
-            if drawn:
-                points = pd.concat(drawn)
-                leave_out_early_outliers(panel, points[axis.column], points["return"])
+            points = pd.concat([table.iloc[:0], *drawn])
+            return_axis(panel, f"{kind} return", points[axis.column], points["return"])
             counting_x(panel, axis.label, axis.scale)
-            panel.set(ylabel=f"{kind} return")
             panel.set_title(literal(title), fontsize=10)
         task.add_legend(panel, lines)
     return figure
