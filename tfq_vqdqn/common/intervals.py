@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import stdtrit
 
 
 def mean_interval(values: Sequence[float]) -> tuple[float, float] | None:
@@ -13,6 +12,8 @@ def mean_interval(values: Sequence[float]) -> tuple[float, float] | None:
 
     None where the values are all equal: they cannot tell a certain outcome from one that rarely fails.
     """
+    from scipy.special import stdtrit  # slow to import, and every command loads this module
+
     count, mean, std = len(values), math.fsum(values) / len(values), float(np.std(values))
     if std <= 1e-12 * abs(mean):
         return None
