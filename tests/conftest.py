@@ -137,6 +137,11 @@ class Here(Executor):
 
 @pytest.fixture
 def here(monkeypatch):
+    return use_this_process(monkeypatch)
+
+
+def use_this_process(monkeypatch):
+    """For the jobs of studies and searches."""
     executor = Here()
 
     @contextmanager

@@ -15,15 +15,34 @@ RETURNS = {
 }
 
 
-def test_by_hand():
+def test_the_interquartile_mean_ignores_the_extremes():
     estimate = statistics.bootstrapped_iqm(np.array([-100, 0, 0, 1, 2, 3, 4, 5, 6, 7, 7, 100.0]))
     assert estimate.low < estimate.value == 3.5 < estimate.high
+
+
+def test_a_rate_has_clopper_and_pearsons_interval():
     assert statistics.rate(8, 10) == pytest.approx((0.8, 0.4439, 0.9748), abs=1e-4)
-    assert statistics.median_with_unsolved(np.array([10, 20, np.nan])) == 20
-    assert statistics.median_with_unsolved(np.array([10, np.nan, np.nan])) == np.inf
+
+
+@pytest.mark.parametrize(("costs", "median"), [([10, 20, np.nan], 20), ([10, np.nan, np.nan], np.inf)])
+def test_unsolved_seeds_count_last_in_a_median(costs, median):
+    assert statistics.median_with_unsolved(np.array(costs)) == median
+
+
+def test_the_probability_of_beating_counts_ties_half():
     assert statistics.probability_of_beating(np.array([1, 3.0]), np.array([-np.inf, 1, 2])).value == 4.5 / 6
+
+
+def test_a_clean_sweep_on_two_seeds_leaves_doubt():
     assert statistics.probability_of_beating(np.array([3, 4]), np.array([1, 2])) == pytest.approx((1, 0.025**0.5, 1))
-    assert np.isnan(statistics.bootstrapped_iqm(np.arange(9.0)).low) and mean_interval([0.95] * 20) is None
+
+
+def test_nine_seeds_get_no_bootstrap_interval():
+    assert np.isnan(statistics.bootstrapped_iqm(np.arange(9.0)).low)
+
+
+def test_equal_returns_get_no_interval():
+    assert mean_interval([0.95] * 20) is None
 
 
 @pytest.mark.parametrize("count", [2, 3, 5, 10, 20])

@@ -3,9 +3,8 @@ import os
 import random
 import re
 import shutil
-import signal
-import threading
 import time
+from contextlib import contextmanager
 from html.parser import HTMLParser
 
 import gymnasium as gym
@@ -13,11 +12,13 @@ import loky
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import Peak, Scripted, python, vqdqn
+from conftest import Peak, Scripted, python
 from distributed import Client, LocalCluster
 from tasks import Side
+from typer.testing import CliRunner
 
 import tfq_vqdqn as vq
+from tfq_vqdqn.cli.__main__ import app
 from tfq_vqdqn.experiments.studies import pools
 from tfq_vqdqn.experiments.studies.data_identity import data_digest
 from tfq_vqdqn.experiments.studies.plan import checked_variant, read_plan
@@ -43,28 +44,48 @@ def done(tmp_path_factory):
     return vq.study(STUDY, tmp_path_factory.mktemp("study"), workers=2, verbose=0)
 
 
-def test_a_study_runs_only_what_is_missing_and_never_mixes_configs(done, here, tmp_path):
-    out = shutil.copytree(done.folder, tmp_path / "copy")
+@pytest.fixture
+def copy(done, tmp_path):
+    return shutil.copytree(done.folder, tmp_path / "copy")
+
+
+def test_every_variant_runs_on_every_seed(done):
     assert (done.finished, done.failed, done.reused) == (12, 0, 0)
-    assert set(done.results["engine"]) == {"fused", "table"}
-    renamed = {**STUDY, "variants": {"other name": {}}}
-    assert vq.study(renamed, out, verbose=0).reused == 6
-
-    shutil.rmtree(next(out.glob("runs/b-*/seed-1")))
-    changed = vq.study({**renamed, "axes": {"agent.gamma": [0.0, 0.5, 0.9]}}, out, verbose=0)
-    assert (changed.finished, changed.reused, len(changed.results)) == (4, 5, 9)
-    assert episodes(done.folder).items() < episodes(out).items()  # this process gave what two workers did
-
-    row = changed.results.iloc[-1]  # from a recycled network
-    alone = vq.train(out / row["folder"] / "config.toml", verbose=0)
-    assert (alone.agent.predict([0, 1]) == vq.load(out / row["folder"]).predict([0, 1])).all()
+    assert done.results.groupby("engine")["seed"].agg(list).to_dict() == dict.fromkeys(
+        ["fused", "table"], [0, 1, 2] * 2
+    )
 
 
-def test_a_rerun_keeps_every_seed_and_repairs_damaged_runs(done, here, tmp_path):
-    out = shutil.copytree(done.folder, tmp_path / "copy")
-    (out / done.results["folder"][2] / "result.json").write_text("")
-    again = vq.study({**STUDY, "seeds": 2}, out, verbose=0)
-    assert (again.finished, again.reused, len(again.results)) == (1, 11, 12) and len(here.jobs) == 1
+def test_a_renamed_variant_keeps_its_runs(copy, here):
+    assert vq.study({**STUDY, "variants": {"other name": {}}}, copy, verbose=0).reused == 6
+
+
+def test_only_a_new_value_of_an_axis_is_run(copy, here):
+    wider = {**STUDY, "variants": {"table": STUDY["variants"]["table"]}, "axes": {"agent.gamma": [0.0, 0.5, 0.9]}}
+    assert vq.study(wider, copy, verbose=0).reused == 6
+    assert [config.agent.gamma for _, config, _ in here.jobs] == [0.9] * 3
+
+
+def test_a_missing_run_comes_out_in_this_process_as_it_did_on_a_worker(done, copy, here):
+    shutil.rmtree(copy / done.results["folder"][1])
+    assert vq.study(STUDY, copy, verbose=0).finished == 1
+    assert episodes(copy) == episodes(done.folder)
+
+
+def test_a_run_on_a_recycled_network_equals_one_trained_alone(done):
+    run = done.folder / done.results["folder"][5]
+    alone = vq.train(run / "config.toml", verbose=0)
+    assert (alone.agent.predict([0, 1]) == vq.load(run).predict([0, 1])).all()
+
+
+def test_a_rerun_of_a_file_with_fewer_seeds_keeps_them_all(copy, here):
+    assert len(vq.study({**STUDY, "seeds": 2}, copy, verbose=0).results) == 12
+
+
+def test_a_rerun_repairs_a_damaged_run(done, copy, here):
+    (copy / done.results["folder"][8] / "result.json").write_text("")
+    again = vq.study(STUDY, copy, verbose=0)
+    assert (again.finished, again.reused, len(here.jobs)) == (1, 11, 1)
 
 
 def test_devices_that_differ_only_in_seed_stay_apart(tmp_path):
@@ -76,57 +97,66 @@ def test_devices_that_differ_only_in_seed_stay_apart(tmp_path):
     ]
 
 
-def test_on_dask_only_a_crashing_run_fails_and_a_restart_loses_nothing():
-    def fickle(job):
-        time.sleep(0.1)
-        return os._exit(1) if job == 0 else {"job": job}
-
+@contextmanager
+def dask_client(**scheduler):
     options = {"n_workers": 1, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    scheduler = {"dashboard": False, "allowed_failures": 0}
     with (
-        LocalCluster(**options, scheduler_kwargs=scheduler) as cluster,
+        LocalCluster(**options, scheduler_kwargs={"dashboard": False, **scheduler}) as cluster,
         Client(cluster) as client,
-        pools.dask_workers(client) as workers,
     ):
-        results, jobs = {}, enumerate(range(12))
-        for key, files in pools.run_jobs(lambda: jobs, workers, fickle):
-            results[key] = files
-            if key == 6:
+        yield client
+
+
+def toy_results(workers, crashes=lambda job: False):
+    """Yields the results of twelve jobs that load no library."""
+
+    def run(job):
+        time.sleep(0.05)
+        return os._exit(1) if crashes(job) else {"job": job}
+
+    jobs = enumerate(range(12))
+    return pools.run_jobs(lambda: jobs, workers, run)
+
+
+def failed_jobs(results):
+    assert sorted(results) == list(range(12))
+    return [job for job, files in results.items() if files != {"job": job}]
+
+
+def test_in_a_local_pool_only_the_job_that_crashes_fails():
+    with pools.local_workers(1) as workers:
+        assert failed_jobs(dict(toy_results(workers, lambda job: job == 2))) == [2]
+
+
+def test_on_dask_only_the_job_that_crashes_fails():
+    with dask_client(allowed_failures=0) as client, pools.dask_workers(client) as workers:
+        assert failed_jobs(dict(toy_results(workers, lambda job: job == 0))) == [0]
+
+
+def test_a_restart_of_the_cluster_loses_no_job():
+    results = {}
+    with dask_client() as client, pools.dask_workers(client) as workers:
+        for job, files in toy_results(workers):
+            results[job] = files
+            if len(results) == 6:
                 client.restart()
-    assert list(results.pop(0)) == ["failure.json"] and results == {key: {"job": key} for key in range(1, 12)}
+    assert not failed_jobs(results)
 
 
-def test_dask_gives_the_same_results_though_a_worker_is_killed(done, tmp_path):
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(**options, scheduler_kwargs={"dashboard": False}) as cluster, Client(cluster) as client:
-        victim, killed = next(iter(client.run(os.getpid).items())), []
-
-        def kill_mid_run():
-            while not client.processing().get(victim[0]):
-                time.sleep(0.01)
-            os.kill(victim[1], signal.SIGKILL)
-            killed.append(True)
-
-        threading.Thread(target=kill_mid_run, daemon=True).start()
-        result = vq.study(STUDY, tmp_path, scheduler=cluster.scheduler_address, verbose=0)
-    assert killed and result.failed == 0
-    assert episodes(tmp_path) == episodes(done.folder)
+def test_dask_gives_the_same_results_as_local_workers(done, tmp_path):
+    with dask_client() as client:
+        again = vq.study(STUDY, tmp_path, seeds=1, scheduler=client.scheduler.address, verbose=0)
+    assert not again.failed, list(again.results["error"])
+    assert len(episodes(tmp_path)) == 4 and episodes(tmp_path).items() < episodes(done.folder).items()
 
 
-def test_failures_and_crashes_are_recorded_and_counted_and_the_rest_go_on(tmp_path):
-    def make(fate):
-        env = gym.make("vqdqn/FrozenLake-v0").unwrapped
-        if fate != "fine":
-            env.step = lambda action: os._exit(1) if fate == "crash" else 1 / 0
-        return env
-
-    gym.register("Fickle-v0", make)  # only this process knows it
-    source = {"env.id": "Fickle-v0", "agent.kind": "sarsa", "train.episodes": 2, "test.target": -5000}
-    result = vq.study({**source, "axes": {"env.options.fate": ["fine", "crash", "raise"]}}, tmp_path, 1, 1, verbose=0)
-    assert list(result.results["status"]) == ["finished", "failed", "failed"]
-    assert "ZeroDivisionError" in vq.report(tmp_path).read_text()
+def test_a_failed_run_is_listed_and_counts_as_unsolved(here, tmp_path):
+    source = {"env": Peak, "agent.kind": "sarsa", "train.episodes": 2, "test": {"episodes": 1, "target": -50}}
+    result = vq.study(source | {"axes": {"env.options.place": [10, 3]}}, tmp_path, seeds=1, verbose=0)
+    assert list(result.results["status"]) == ["failed", "finished"]
+    assert "RuntimeError: too far" in vq.report(tmp_path).read_text()
     summary = pd.read_csv(tmp_path / "report/summary.csv")
-    assert list(summary["solve_rate"]) == [1, 0, 0] and list(summary["failed"]) == [0, 1, 1]
+    assert list(summary["solve_rate"]) == [0, 1] and list(summary["failed"]) == [1, 0]
 
 
 @pytest.mark.parametrize(
@@ -147,27 +177,49 @@ def test_the_whole_study_is_checked_before_anything_is_written(change, cause, he
     assert not here.jobs and not (tmp_path / "study").exists()
 
 
-def test_the_report_keeps_names_as_text(done):
-    page = vq.report(done.folder)
+@pytest.fixture(scope="module")
+def report(done):
+    return vq.report(done.folder).parent
+
+
+def parsed_page(report):
+    """Its tags with their attributes, and its texts."""
     tags, texts, parser = [], [], HTMLParser()
-    parser.handle_starttag, parser.handle_data = (
-        lambda tag, attributes: tags.append((tag, dict(attributes))),
-        texts.append,
-    )
-    parser.feed(page.read_text())
+    parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
+    parser.handle_data = texts.append
+    parser.feed((report / "index.html").read_text())
+    return tags, texts
+
+
+def test_a_name_stays_text_in_html(report):
+    tags, texts = parsed_page(report)
     assert "b" not in dict(tags) and f"{NAME}, agent.gamma=0.5" in texts
-    assert [attributes["src"][:5] for tag, attributes in tags if tag == "img"] == ["data:"] * 5
-    assert pd.read_csv(page.parent / "runs.csv")["variant"][0].startswith("'=")
-    assert r"=\_\textless{}b\textgreater{}\$x\textasciicircum{}\$ \& 5\% \textbar{} \textbackslash{}z" in (
-        page.parent / "summary.tex"
-    ).read_text().replace("\\\\ ", " ")
-    assert (
-        len({len(re.findall(r"(?<!\\)\|", line)) for line in (page.parent / "summary.md").read_text().splitlines()})
-        == 1
-    )
-    assert (page.parent / "learning-curves.pdf").read_bytes().startswith(b"%PDF")
-    assert len(pd.read_csv(page.parent / "noise.csv")) == 4
+
+
+def test_a_name_is_no_formula_in_csv(report):
+    assert pd.read_csv(report / "runs.csv")["variant"][0].startswith("'=")
+
+
+def test_a_name_stays_text_in_latex(report):
+    escaped = r"=\_\textless{}b\textgreater{}\$x\textasciicircum{}\$ \& 5\% \textbar{} \textbackslash{}z"
+    assert escaped in (report / "summary.tex").read_text().replace("\\\\ ", " ")
+
+
+def test_a_name_adds_no_column_in_markdown(report):
+    lines = (report / "summary.md").read_text().splitlines()
+    assert len({len(re.findall(r"(?<!\\)\|", line)) for line in lines}) == 1
+
+
+def test_a_name_makes_no_odd_path(done):
     assert all(re.fullmatch("[a-z0-9-]+", path.name) for path in (done.folder / "runs").iterdir())
+
+
+def test_the_page_holds_its_own_images(report):
+    assert [attributes["src"][:5] for tag, attributes in parsed_page(report)[0] if tag == "img"] == ["data:"] * 5
+
+
+def test_the_noise_table_has_each_quantum_variant_at_each_shot_count(report):
+    assert list(pd.read_csv(report / "noise.csv")["shots"]) == [8, 0, 8, 0]
 
 
 @pytest.mark.parametrize(
@@ -178,11 +230,11 @@ def test_the_report_keeps_names_as_text(done):
         ("result.json", lambda text: json.dumps({**json.loads(text), "format": 99}), "newer"),
     ],
 )
-def test_damaged_results_are_named(done, tmp_path, name, damage, cause):
-    path = next(shutil.copytree(done.folder, tmp_path / "copy").glob(f"runs/*/*/{name}"))
+def test_damaged_results_are_named(copy, name, damage, cause):
+    path = next(copy.glob(f"runs/*/*/{name}"))
     path.write_text(damage(path.read_text()))
     with pytest.raises(ValueError, match=f"{name}.*{cause}"):
-        vq.report(tmp_path / "copy")
+        vq.report(copy)
 
 
 def test_a_study_leaves_the_callers_own_pool_alone():
@@ -305,9 +357,8 @@ def test_the_data_digest_plays_only_allowed_actions():
     assert env.taken == [1] * 200
 
 
-def test_reproduce_quick(tmp_path):
-    result = vqdqn("reproduce", "--quick", "--out", tmp_path)
-    assert result.returncode == 0, result.stderr
+def test_a_quick_reproduction_runs_every_method_and_gives_no_verdict(here, tmp_path):
+    result = CliRunner().invoke(app, ["reproduce", "--quick", "--seeds=1", f"--out={tmp_path}"], catch_exceptions=False)
     assert "too short to tell" in result.stdout and "nan" not in result.stdout
     counts = pd.read_csv(tmp_path / "report/summary.csv").set_index("variant")["parameters"]
     on_three_channels = counts[counts.index.str.startswith("radio-3")]

@@ -1,17 +1,21 @@
 import shutil
-import tomllib
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import Peak, Scripted
+from conftest import Peak, Scripted, use_this_process
 
 import tfq_vqdqn as vq
+from tfq_vqdqn.algorithms import ALGORITHMS
+from tfq_vqdqn.experiments.configs.checking import checked
+from tfq_vqdqn.experiments.configs.sources import load_config, load_table
 from tfq_vqdqn.experiments.studies.worker import run_job
 from tfq_vqdqn.experiments.tuning import scores
-from tfq_vqdqn.experiments.tuning.space import given_space
+from tfq_vqdqn.experiments.tuning.space import given_space, usual_space
 
 PEAK = {
     "env": Peak,
@@ -26,19 +30,41 @@ def tuning_runs(here):
     return [(config.fingerprint(), seed) for function, config, seed in here.jobs if function is scores.score_job]
 
 
-def test_a_search_finds_the_peak_prunes_and_reports_fresh_seeds(here, tmp_path):
-    found = vq.tune(PEAK, tmp_path, trials=40, final_seeds=2, verbose=0)
-    table, place = pd.read_csv(tmp_path / "trials.csv"), found.changes["env.options.place"]
-    assert place == pytest.approx(3, abs=0.2) and table["env.options.place"][0] == place and len(table) == 40
-    assert table.groupby("status")["seeds"].max().to_dict() == {"finalist": 6, "complete": 3, "pruned": 1, "failed": 1}
-    assert table["note"][table["status"] == "failed"].str.contains("too far").all()
-    assert list(found.summary["return"]) == pytest.approx([-3, -abs(place - 3)])
-    tuned_on = {seed for _, seed in tuning_runs(here)}
-    assert {seed for function, _, seed in here.jobs if function is run_job} == {0, 1} and min(tuned_on) > 1
+@pytest.fixture(scope="module")
+def peak_search(tmp_path_factory):
+    """A search's findings, and the pool that ran it."""
+    with pytest.MonkeyPatch.context() as patch:
+        here = use_this_process(patch)
+        return vq.tune(PEAK, tmp_path_factory.mktemp("search"), trials=40, final_seeds=2, verbose=0), here
 
-    assert tomllib.loads((tmp_path / "best.toml").read_text())["env"]["options"]["place"] == place
-    assert vq.train(tmp_path / "best.toml", verbose=0).result["mean_return"] == -abs(place - 3)
-    assert (tmp_path / "progress.png").exists() and (tmp_path / "importance.pdf").exists()
+
+def test_a_search_finds_the_peak(peak_search):
+    found, _ = peak_search
+    place = found.changes["env.options.place"]
+    assert place == pytest.approx(3, abs=0.2) and found.trials["env.options.place"][0] == place
+
+
+def test_better_trials_get_more_seeds(peak_search):
+    table = pd.read_csv(peak_search[0].folder / "trials.csv")
+    assert table.groupby("status")["seeds"].max().to_dict() == {"finalist": 6, "complete": 3, "pruned": 1, "failed": 1}
+
+
+def test_a_failed_trial_has_its_error(peak_search):
+    notes = peak_search[0].trials.query("status == 'failed'")["note"]
+    assert len(notes) and notes.str.contains("too far").all()
+
+
+def test_the_start_and_the_winner_are_measured_on_fresh_seeds(peak_search):
+    found, here = peak_search
+    assert list(found.summary["return"]) == pytest.approx([-3, -abs(found.changes["env.options.place"] - 3)])
+    fresh = {seed for function, _, seed in here.jobs if function is run_job}
+    assert fresh == {0, 1} and fresh.isdisjoint(seed for _, seed in tuning_runs(here))
+
+
+def test_the_written_config_trains_the_winner(peak_search):
+    found, _ = peak_search
+    run = vq.train(found.folder / "best.toml", verbose=0)
+    assert run.result["mean_return"] == -abs(found.changes["env.options.place"] - 3)
 
 
 def test_a_killed_search_loses_nothing_and_ends_as_an_unbroken_one(here, tmp_path):
@@ -87,15 +113,22 @@ def test_a_search_never_chooses_on_the_held_out_environment(here, tmp_path, eval
     assert list(found.summary["return"]) == [-7, places[0] - 7] and places[0] != 7
 
 
-def test_a_folder_takes_only_its_own_search_and_keeps_no_stale_figure(here, tmp_path):
-    quick_search(PEAK, tmp_path, trials=8)
-    best = (tmp_path / "best.toml").read_text()
-    for other, cause in [({"train.steps": 3}, "starting config"), ({"search": {"agent.gamma": [0.5]}}, "table")]:
-        with pytest.raises(ValueError, match=f"holds a search with another .*{cause}"):
-            quick_search(PEAK | other, tmp_path)
-    assert (tmp_path / "best.toml").read_text() == best and (tmp_path / "importance.png").exists()
-    quick_search(PEAK, tmp_path, trials=2)
-    assert not (tmp_path / "importance.png").exists()
+@pytest.mark.parametrize(
+    ("other", "cause"), [({"train.steps": 3}, "starting config"), ({"search": {"agent.gamma": [0.5]}}, "table")]
+)
+def test_another_searchs_folder_is_refused(peak_search, here, other, cause):
+    out = peak_search[0].folder
+    best = (out / "best.toml").read_text()
+    with pytest.raises(ValueError, match=f"holds a search with another .*{cause}"):
+        quick_search(PEAK | other, out)
+    assert (out / "best.toml").read_text() == best
+
+
+def test_a_rerun_keeps_no_stale_figure(peak_search, here, tmp_path):
+    out = shutil.copytree(peak_search[0].folder, tmp_path / "copy")
+    assert (out / "importance.png").exists()
+    quick_search(PEAK, out, trials=2)
+    assert (out / "progress.png").exists() and not (out / "importance.png").exists()
 
 
 def test_a_stored_search_is_not_overwritten(here, tmp_path):
@@ -116,25 +149,47 @@ def build(env, seed, Width=1):
     return vq.QNetwork.for_env(env, layers=Width, seed=seed)
 
 
-def test_a_factorys_options_a_cap_and_a_twin(here, tmp_path):
+@pytest.fixture(scope="module")
+def factory_search(tmp_path_factory):
     source = {
         "preset": "radio-2",
         "model": {"kind": "custom", "factory": build},
         "search": {"model": {"options": {"Width": {"low": 1, "high": 4}}}, "Max_Parameters": 20},
     }
     held = {"train.episodes": 1, "agent.gamma": 0.25, "test.episodes": 1}
-    found = vq.tune(source, tmp_path, trials=4, seeds=1, final_seeds=1, twin=True, overrides=held, verbose=0)
-    assert len(found.trials) == len(pd.read_csv(tmp_path / "trials-twin.csv")) == 4
-    assert found.trials["parameters"].max() <= 20 and any(c.model.options.get("Width", 1) > 3 for _, c, _ in here.jobs)
-    assert {config.agent.gamma for _, config, _ in here.jobs} == {0.25} and "agent.n_step" in found.trials
+    with pytest.MonkeyPatch.context() as patch:
+        here = use_this_process(patch)
+        found = quick_search(source, tmp_path_factory.mktemp("search"), trials=4, twin=True, overrides=held)
+    return found, [config for _, config, _ in here.jobs]
+
+
+def test_a_model_above_max_parameters_is_no_trial(factory_search):
+    found, configs = factory_search
+    assert any(config.model.options.get("Width", 1) > 3 for config in configs)
+    assert len(found.trials) == 4 and found.trials["parameters"].max() <= 20
+
+
+def test_an_overridden_key_is_not_searched(factory_search):
+    found, configs = factory_search
+    assert {config.agent.gamma for config in configs} == {0.25} and "agent.n_step" in found.trials
+
+
+def test_the_twin_gets_a_search_of_the_same_size(factory_search):
+    found, _ = factory_search
+    assert len(pd.read_csv(found.folder / "trials-twin.csv")) == 4
     assert isinstance(vq.train(found.best_twin, verbose=0).agent.network, vq.MLP)
 
 
-@pytest.mark.parametrize("kind", ["ppo", "reinforce", "sarsa", "monte-carlo"])
-def test_the_usual_space_fits_each_agent(here, tmp_path, kind):
-    changes = {"agent.kind": kind, "train.steps": 30, "evaluation": False, "test.episodes": 1}
-    found = vq.tune({"preset": "default", "env": Scripted}, tmp_path, 3, 1, 1, overrides=changes, verbose=0)
-    assert set(found.trials["status"]) == {"finalist"} and found.trials["agent.gamma"].count() == 2
+@pytest.mark.parametrize("kind", ALGORITHMS)
+def test_the_usual_space_fits_each_algorithm(kind):
+    env = "CliffWalking-v1" if "discrete" in ALGORITHMS[kind].action_kinds else "Pendulum-v1"
+    start = load_table({"env.id": env, "agent.kind": kind, "train.steps": 1000})
+    space = usual_space(checked(load_config(start)), held=[])
+    assert any(key.startswith("agent.") for key in space)
+    for end in (0, -1):
+        point = {key: dimension.examples()[end] for key, dimension in space.items()}
+        table = checked(load_config(start, point)).to_table()
+        assert {key: reduce(getitem, key.split("."), table) for key in point} == point
 
 
 @pytest.mark.parametrize(
@@ -179,6 +234,11 @@ def test_a_twin_is_matched_to_the_winners_critic_too(here, tmp_path):
         pd.read_csv(tmp_path / name)["trained_parameters"] for name in ("trials.csv", "trials-twin.csv")
     )
     assert list(twins) == pytest.approx([winner] * 2, abs=2) and winner > 1.5 * start
+
+
+def test_trials_keep_the_default_budget(here, tmp_path):
+    source = {"env": Peak, "agent.kind": "q-learning", "search": {"defaults": False, "train.decay_rates_to": [1.0]}}
+    assert len(quick_search(source | {"test.episodes": 1}, tmp_path).trials) == 2
 
 
 def test_the_starting_config_wins_a_tie(here, tmp_path):

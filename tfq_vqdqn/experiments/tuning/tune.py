@@ -211,7 +211,10 @@ def _read(source: Any, overrides: Mapping[str, Any]) -> tuple[Table, SearchOptio
             raise ValueError(f"{unread[0]}: this belongs to a study. A search starts from one config")
     options = SearchOptions(**{key: search.pop(key) for key in SearchOptions.model_fields if key in search})
     own = given_space(search)
-    return load_table({"engine": "auto"}, *layers), options, own, [*own, *dotted_keys(layers[1])]
+    start = load_table({"engine": "auto"}, *layers)
+    # A trial that sets a key of `train` would otherwise lose the default budget.
+    start.setdefault("train", Config.model_fields["train"].default.model_dump(exclude_unset=True))
+    return start, options, own, [*own, *dotted_keys(layers[1])]
 
 
 def _space(base: Table, own: Space, held: list[str], options: SearchOptions) -> Space:
