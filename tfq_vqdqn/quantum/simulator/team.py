@@ -40,7 +40,7 @@ class Team:
         threads = min(cores, max((state.size for state in states), default=0) // _AMPLITUDES_PER_THREAD)
         shared = {"states": list(states), "state_count": len(states), "in_call": self._in_call}
         self._members = [Struct(**shared, room=vectors_like(states[0].state_tile)) for _ in range(threads - 1)]
-        self._assist = specialised(_assist, self._members[0]) if self._members else None
+        self._assist: Any = specialised(_assist, self._members[0]) if self._members else None
         self.shifts: dict[int, Future[int]] = {}  # each member's latest run of `_assist`
 
     def assisting(self, run: Callable[..., Any]) -> Callable[..., Any]:
