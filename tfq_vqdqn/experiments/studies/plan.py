@@ -107,7 +107,7 @@ def read_plan(source: Source, overrides: Mapping[str, Any], earlier: range | Non
     base, overrides = normalised(read_table(source)), normalised(overrides)
     seeds_are_overridden = "seeds" in overrides
     given = {key: layer.pop(key) for layer in (base, overrides) for key in STUDY_KEYS if key in layer}
-    defaults = {"first_seed": earlier.start, "seeds": len(earlier)} if earlier else {}
+    defaults: Table = {"first_seed": earlier.start, "seeds": len(earlier)} if earlier else {}
     keys = _StudyKeys(**defaults | given)
     if earlier and not seeds_are_overridden and keys.first_seed == earlier.start:
         keys = keys.replace(seeds=max(keys.seeds, len(earlier)))

@@ -14,7 +14,8 @@ from tfq_vqdqn.reporting.reports.names import short_keys, short_names
 from tfq_vqdqn.reporting.reports.statistics import bootstrapped_iqm, interquartile_mean, rate
 from tfq_vqdqn.reporting.reports.tables import number, setting_text
 
-MOST_LINES, MOST_MAPS = 8, 12
+MOST_LINES = 8
+MOST_MAPS = 12
 _MOST_TICKS, _MOST_WRITTEN_CELLS = 20, 150
 
 

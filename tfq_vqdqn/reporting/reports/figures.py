@@ -25,7 +25,9 @@ from tfq_vqdqn.reporting.reports.summaries import tracks_target
 
 _BESIDE = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
 _GREY = {"color": "0.8", "linewidth": 0.6, "zorder": 1}
-MOST_COLOURED, MOST_LISTED, MOST_PANELS = 10, 40, 12
+MOST_COLOURED = 10
+MOST_LISTED = 40
+MOST_PANELS = 12
 # Of more variants than have colours, only this many of the best get one.
 _PICKED = 6
 
