@@ -134,6 +134,17 @@ def test_an_actor_and_a_critic_train_and_resume(algorithm, task, options, tmp_pa
     np.testing.assert_array_equal(flat(loaded.get_weights()), flat(agent.get_weights()))
 
 
+@pytest.mark.parametrize("make", [chain, branched])
+def test_an_evolution_strategy_trains_and_resumes(make, tmp_path):
+    model = make()
+    before, agent = flat(model.get_weights()), vq.EvolutionStrategy(model, population=4, sigma=1.0, seed=0)
+    agent.compile(keras.optimizers.Adam(0.1), engine="fused")
+    fit(agent, 150).save(tmp_path / "agent.keras")
+    assert (before != flat(model.get_weights())).all()
+    loaded = vq.load(tmp_path / "agent.keras")
+    np.testing.assert_array_equal(flat(fit(loaded, 80).get_weights()), flat(fit(agent, 80).get_weights()))
+
+
 @pytest.mark.parametrize("make", [chain, time_distributed, Subclassed])
 def test_a_circuit_is_counted_and_analysed_wherever_it_is(make):
     agent = vq.DQN(model := make())

@@ -117,7 +117,7 @@ class WrapsKeras3Optimizer(keras.optimizers.Optimizer):
 
     def __init__(self, optimizer: Any, rate: Any) -> None:
         super().__init__(name=optimizer.name, jit_compile=False)
-        vars(self).update(keras3_optimizer=optimizer, _keras3_variables={})  # hidden from Keras 2's tracking
+        self.__dict__.update(keras3_optimizer=optimizer, _keras3_variables={})  # hidden from Keras 2's tracking
         self._learning_rate = rate
         share_rate_and_iterations(self, optimizer)
 
