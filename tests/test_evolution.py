@@ -278,6 +278,13 @@ def test_an_export_is_that_of_the_centre(tmp_path):
     assert list(json.loads(own.read_text())["policy"]) == ["actions"]
 
 
+def test_a_search_covers_its_options(tmp_path, here):
+    changes = {"agent.kind": "es", "train.steps": 30, "evaluation": False, "test.episodes": 1}
+    trials = vq.tune({"preset": "default", "env": Scripted}, tmp_path, 3, 1, 1, overrides=changes, verbose=0).trials
+    assert set(trials["status"]) == {"finalist"} and "agent.gamma" not in trials
+    assert trials["agent.sigma"].count() == trials["agent.population"].count() == 2
+
+
 def test_it_stands_in_a_study_with_its_controls(tmp_path, here):
     variants = {"es": {}, "frozen": {"model.frozen": True}, "twin": {"classical_twin": True, "test.devices": []}}
     test = {"episodes": 1, "devices": [{"name": "lima", "simulator": "fused"}]}

@@ -87,7 +87,7 @@ def usual_space(config: Config, held: list[str]) -> Space:
     tables = tomllib.loads((resources.files(__package__) / "spaces.toml").read_text(encoding="utf-8"))
     ranges = _algorithm_ranges(config.algorithm)
     if config.has_network:
-        ranges |= dict(_entries(tables["with_network"]))
+        ranges |= dict(_entries(tables["with_network" if config.algorithm.needs_gradients else "without_gradients"]))
     if config.has_network or getattr(config.algorithm, "optimizer", None):
         ranges |= dict(_entries(tables["with_optimizer"]))
     if issubclass(config.algorithm, ValueAgent):
