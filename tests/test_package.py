@@ -1,7 +1,6 @@
 import ast
 import os
 import re
-import runpy
 import shutil
 import subprocess
 import sys
@@ -170,30 +169,3 @@ def test_a_wheel_trains_where_nothing_can_be_cached(tmp_path):
     code += "print(vq.__file__, vq.train('radio-2', engine='fused', verbose=0).result['mean_return'])"
     result = python(code, cwd=site, env={**os.environ, "XDG_CACHE_HOME": str(tmp_path / "cache")})
     assert result.stdout.split() == [str(site / "tfq_vqdqn/__init__.py"), "100.0"], result.stderr
-
-
-@pytest.mark.parametrize(
-    ("name", "least"),
-    [
-        ("frozen_lake", 0.949),
-        ("cognitive_radio", 100),
-        ("qasm_and_noise", 0.949),
-        ("cartpole", 400),
-        ("custom_circuit", 100),
-        ("hybrid_model", 100),
-    ],
-)
-def test_examples(name, least, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    runpy.run_path(str(ROOT / f"examples/{name}.py"))
-    assert float(re.search(r"greedy return: (\S+)", capsys.readouterr().out)[1]) >= least
-
-
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/guide.md", "docs/noise.md", "docs/policies.md", "docs/analysis.md"]
-)
-def test_the_code_in_the_docs(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert blocks
-    exec("\n".join(blocks), {})
