@@ -80,6 +80,19 @@ def test_damaged_foreign_and_newer_files_are_named(saved, lake, tmp_path):
         vq.load(saved)
 
 
+@pytest.mark.parametrize("offset", [512, 4096])
+def test_a_file_opens_where_its_weights_happen_to_lie_at_an_offset_that_hdf5_searches(saved, offset):
+    expected = vq.load(saved).predict([3])
+    with zipfile.ZipFile(saved) as file:
+        members = {name: file.read(name) for name in sorted(file.namelist(), key=lambda name: ".h5" not in name)}
+    with zipfile.ZipFile(saved, "w") as file:
+        file.writestr("pad", bytes(offset - 2 * 30 - len("pad" + "model.weights.h5")))  # a zip's headers take 30 bytes
+        for name, content in members.items():
+            file.writestr(name, content)
+    assert saved.read_bytes().index(b"\x89HDF") == offset
+    assert (vq.load(saved).predict([3]) == expected).all()
+
+
 def test_loading_builds_only_known_things(saved):
     whole, pickled = saved.read_bytes(), io.BytesIO()
     np.savez(pickled, entry=np.array([{}], object))

@@ -29,6 +29,7 @@ def train(
     source: Annotated[str | None, Argument(help=f"{SOURCE_HELP} Optional with --resume.")] = None,
     seed: Annotated[int | None, Option(help="Default 0.")] = None,
     engine: Annotated[str | None, Option(help="tfq (the default where it is installed), fused, or auto.")] = None,
+    steps: Annotated[int | None, Option(min=1, help="Short for --set train.steps=N.")] = None,
     out: Annotated[Path | None, Option(help="The run folder; by default runs/NAME-seed-N.")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on with an interrupted run.")] = False,
     env: OwnCode = None,
@@ -42,7 +43,8 @@ def train(
 
     if source is None and not (resume and out):
         raise ValueError("name a preset, an environment or a .toml file; `vqdqn presets` lists the presets")
-    flags = {key: value for key, value in {"seed": seed, "engine": engine}.items() if value is not None}
+    given = {"seed": seed, "engine": engine, "train.steps": steps}
+    flags = {key: value for key, value in given.items() if value is not None}
     if source is None:
         read_config(Path(str(out)))  # says what is wrong if this is no run folder
     config = load_source(source or Path(str(out), CONFIG), env or [], overrides(assignments), flags)
@@ -66,6 +68,8 @@ def train(
         print()
     else:
         words = [source or str(out / CONFIG), *(part for text in assignments or [] for part in ("--set", text))]
+        if steps:
+            words += ["--set", f"train.steps={steps}"]
         if is_stored_config(words[0]):
             words += own
         print(" To search for better settings:", command("tune", *words, "--out", f"{out}-search"))

@@ -107,8 +107,10 @@ def _read_arrays(file: zipfile.ZipFile) -> dict[str, np.ndarray]:
 def _zip_in(path: Path) -> Path | IO[bytes]:
     import h5py
 
-    if not h5py.is_hdf5(path):
-        return path
+    # `h5py.is_hdf5` also looks further in, where it may find the weights file that lies within the zip.
+    with path.open("rb") as start:
+        if start.read(4) != b"\x89HDF":
+            return path
     with h5py.File(path) as file:
         return io.BytesIO(file["agent"][:])
 
