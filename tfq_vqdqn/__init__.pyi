@@ -6,6 +6,7 @@ from .algorithms.evolution import EvolutionStrategy as EvolutionStrategy
 from .algorithms.policy_gradient import PolicyGradient as PolicyGradient
 from .algorithms.ppo import PPO as PPO
 from .algorithms.reinforce import REINFORCE as REINFORCE
+from .algorithms.sac import SAC as SAC
 from .algorithms.tabular import SARSA as SARSA
 from .algorithms.tabular import MonteCarlo as MonteCarlo
 from .algorithms.tabular import QLearning as QLearning
@@ -24,6 +25,7 @@ from .experiments.runs.sweep import analyze_sweep as analyze_sweep
 from .experiments.studies.study import study as study
 from .experiments.tuning.tune import tune as tune
 from .models.actor_critic import new_critic as new_critic
+from .models.actor_critic import new_q_critics as new_q_critics
 from .models.analysis import analyze as analyze
 from .models.analysis_logger import AnalysisLogger as AnalysisLogger
 from .models.backend import tf as tf
@@ -53,6 +55,7 @@ from .rl.collector import Transition as Transition
 from .rl.critic_agent import CriticAgent as CriticAgent
 from .rl.distributions import Categorical as Categorical
 from .rl.distributions import Gaussian as Gaussian
+from .rl.distributions import SquashedGaussian as SquashedGaussian
 from .rl.envs.masks import Mask as Mask
 from .rl.epsilon import ConstantEpsilon as ConstantEpsilon
 from .rl.epsilon import ExponentialEpsilon as ExponentialEpsilon

@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from tfq_vqdqn.common.seeding import derive_seed
 from tfq_vqdqn.models.backend import keras, register, tf
+from tfq_vqdqn.models.circuit_layer import CircuitLayer
 from tfq_vqdqn.models.hybrid import Hybrid
-from tfq_vqdqn.models.mlp import MLP
+from tfq_vqdqn.models.mlp import MLP, dense_layers, draw_dense_weights
 from tfq_vqdqn.models.qnetwork import QNetwork
 from tfq_vqdqn.quantum.circuits.variational import VariationalCircuit
 from tfq_vqdqn.rl.spaces.encoding import Encoding
@@ -78,3 +80,40 @@ def new_critic(
     own = actor.quantum.variational
     circuit = VariationalCircuit(own.body, own.measured[:1], own.inputs, own.input_scale, own.qubits)
     return QNetwork(inputs, circuit, output_scale=True, init_spread=actor.quantum.init_spread, seed=seed, name="critic")
+
+
+def new_q_critics(kind: str, actor: keras.Model, inputs: int, hidden: Sequence[int], seed: int) -> keras.Model:
+    """Two critics as one model, from `inputs` numbers (an observation's features, then an action) to two values.
+
+    Each is a ReLU "network" of these hidden widths, or a "circuit" of the actor's own shape between Dense layers.
+    """
+    features, values = keras.Input((inputs,), dtype="float32", name="features_and_action"), []
+    for number in range(2):
+        own_seed = derive_seed(seed, number)
+        if kind == "network":
+            layers = dense = dense_layers(inputs, [*hidden, 1], "relu", "linear", first=number * (len(hidden) + 1))
+        else:
+            quantum = _reading_every_qubit(actor, own_seed, f"circuit_{number}")
+            circuit = quantum.variational
+            dense = dense_layers(inputs, [circuit.feature_count], "tanh", "tanh", first=2 * number)
+            dense += dense_layers(len(circuit.qubits), [1], "linear", "linear", first=2 * number + 1)
+            layers = [dense[0], quantum, dense[1]]
+        draw_dense_weights(dense, own_seed)
+        value = features
+        for layer in layers:
+            value = layer(value)
+        values.append(value)
+    return keras.Model(features, keras.layers.Concatenate(name="values", dtype="float32")(values), name="critic")
+
+
+def _reading_every_qubit(actor: keras.Model, seed: int, name: str) -> CircuitLayer:
+    """The actor's circuit, with new weights."""
+    if not isinstance(actor, QNetwork | Hybrid) or not actor.quantum.variational.inputs:
+        raise ValueError(
+            'critic="circuit" copies the circuit of a Hybrid, or of a QNetwork that takes angles; '
+            "pass any other as a Keras model"
+        )
+    own = actor.quantum.variational
+    readouts = [f"Z{qubit}" for qubit in range(len(own.qubits))]
+    circuit = VariationalCircuit(own.body, readouts, own.inputs, own.input_scale, own.qubits)
+    return CircuitLayer(circuit, init_spread=actor.quantum.init_spread, seed=seed, name=name, dtype="float32")

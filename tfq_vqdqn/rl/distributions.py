@@ -1,4 +1,4 @@
-"""Distributions over actions, from a model's outputs: a softmax for each discrete part, or a Gaussian.
+"""Distributions over actions, from a model's outputs: a softmax for each discrete part, or a (squashed) Gaussian.
 
 Sampling is in NumPy. `log_prob_and_entropy` is in TensorFlow, since losses are differentiated through it.
 """
@@ -77,6 +77,27 @@ class Gaussian:
 
     def distance(self, first: np.ndarray, second: np.ndarray, mask: Mask) -> float:
         return math.erf(np.linalg.norm((first - second) / np.exp(self.log_std)) / math.sqrt(8))
+
+
+class SquashedGaussian(Gaussian):
+    """Actions are the tanh of a Gaussian's samples, and so lie between -1 and 1. Greedy play takes tanh(mean)."""
+
+    def mode(self, outputs: np.ndarray, mask: Mask) -> Any:
+        return np.tanh(super().mode(outputs, mask))
+
+    def rsample(self, outputs: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each row: an action, its log-probability, and the offset for which it is tanh(outputs + offset)."""
+        noise = rng.standard_normal(outputs.shape, np.float32)
+        offsets = np.exp(self.log_std) * noise
+        unsquashed = outputs + offsets
+        size = np.abs(unsquashed)
+        # -log(1 - tanh²) is written so that it stays finite where the tanh rounds to 1.
+        squeeze = 2 * (size + np.log1p(np.exp(-2 * size)))
+        log_probs = squeeze - noise * noise / 2 - (self.log_std + math.log(4 * math.sqrt(2 * math.pi)))
+        return np.tanh(unsquashed), log_probs.sum(1), offsets
+
+    def log_prob_and_entropy(self, outputs: Any, actions: Any, masks: Any, log_std: Any = None) -> tuple[Any, Any]:
+        raise ValueError("a squashed Gaussian's entropy has no closed form: estimate it from `rsample`")
 
 
 type Distribution = Categorical | Gaussian

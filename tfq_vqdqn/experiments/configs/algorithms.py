@@ -14,7 +14,7 @@ from tfq_vqdqn.rl.hyperparameters import AgentOptions
 
 DEFAULT_KIND = "dqn"
 # These weight groups belong to the algorithm, not to its model. A preset's rate for an absent one is dropped.
-AGENT_GROUPS = ("critic", "log_std")
+AGENT_GROUPS = ("critic", "log_std", "log_temperature")
 
 
 class UncheckedOptions(BaseModel):

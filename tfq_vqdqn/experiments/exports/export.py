@@ -29,7 +29,7 @@ _FORMULA = (
     "are softmax(inverse_temperature * outputs). For a Box, u is normal with those means and log_std, and the action "
     "is low + (u + 1) (high - low) / 2, or origin + u where a bound is missing (a null origin is 0), "
     "clipped to the bounds, and rounded for an integer dtype. A policy with neither inverse_temperature nor log_std "
-    "is deterministic: it takes the largest output, or the outputs as u."
+    "is deterministic: it takes the largest output, or the outputs as u. With `squash`, tanh(u) stands for u."
 )
 
 

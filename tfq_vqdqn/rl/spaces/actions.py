@@ -65,6 +65,10 @@ class ContinuousActions:
         action = np.minimum(np.maximum(centre + half_range * choice, low), high)
         return (action if self.dtype.startswith("float") else action.round()).astype(self.dtype).reshape(self.shape)
 
+    @property
+    def is_bounded(self) -> bool:
+        return None not in (*self.low, *self.high)
+
     @cached_property
     def _ranges(self) -> tuple[np.ndarray, ...]:
         low = np.array([-np.inf if bound is None else bound for bound in self.low])
