@@ -129,6 +129,49 @@ def test_settings_follow_from_the_spaces_and_not_from_the_task():
     assert settings_of("FrozenLake-v1") != settings_of("CartPole-v1")
 
 
+NARROW, WIDE, ENDLESS = (gym.spaces.Box(-bound, bound, (size,)) for bound, size in ((1, 6), (1, 7), (np.inf, 1)))
+
+
+def general_config(observations, actions, **changes):
+    source = {"preset": "default", "env": lambda: Scripted(observations, actions=actions), "engine": "fused"}
+    return checked(load_config(source, changes))
+
+
+@pytest.mark.parametrize(
+    ("observations", "actions", "changes", "chosen"),
+    [
+        (NARROW, FOUR, {}, "dqn circuit"),
+        (WIDE, FOUR, {}, "ppo hybrid"),
+        (gym.spaces.Discrete(64), FOUR, {}, "dqn circuit"),
+        (gym.spaces.Discrete(65), FOUR, {}, "dqn hybrid"),
+        (NARROW, NARROW, {}, "sac circuit"),
+        (WIDE, NARROW, {}, "sac hybrid"),
+        (NARROW, ENDLESS, {}, "ppo circuit"),
+        (NARROW, NARROW, {"agent.rollout": 64}, "ppo circuit"),
+        (WIDE, FOUR, {"agent.double": True}, "dqn circuit"),
+        (WIDE, FOUR, {"optimizer.loss": "huber"}, "dqn circuit"),
+        (WIDE, FOUR, {"model.head": "shared"}, "dqn circuit"),
+        (WIDE, NARROW, {"model.kind": "circuit"}, "sac circuit"),
+        (WIDE, FOUR, {"model.kind": "mlp"}, "ppo mlp"),
+        (WIDE, FOUR, {"model.layers": 1}, "ppo hybrid"),
+    ],
+)
+def test_the_algorithm_and_model_follow_from_the_spaces_and_the_users_options(observations, actions, changes, chosen):
+    config = general_config(observations, actions, **changes)
+    assert f"{config.agent.kind} {config.model.kind}" == chosen
+
+
+def test_the_warmup_shrinks_with_a_small_budget():
+    warmups = [general_config(NARROW, NARROW, train={"steps": steps}).agent.warmup for steps in (4000, 10**6)]
+    assert warmups == [500, 5000]
+
+
+def test_a_run_says_what_was_chosen():
+    short = {"evaluation": False, "test.episodes": 1}
+    run = vq.train("LunarLanderContinuous-v3", engine="fused", steps=5, overrides=short, verbose=0)
+    assert "Agent: SAC with a circuit of 6 qubit(s) and 2 layer(s) between Dense layers." in str(run)
+
+
 @pytest.mark.parametrize(
     "change",
     [

@@ -207,12 +207,13 @@ def test_an_interrupted_run_resumes_exactly(changes, tmp_path):
         options = {"out": tmp_path / name, "resume": True, "callbacks": callbacks, "verbose": 0}
         return vq.train("pendulum-sac", 0, "fused", steps=300, overrides=short | changes, **options)
 
-    def interrupt(step, logs):
-        if step == 140:
-            os.kill(os.getpid(), signal.SIGTERM)
+    class Interrupt(keras.callbacks.Callback):
+        def on_train_batch_end(self, batch, logs=None):
+            if self.model.steps == 141:
+                os.kill(os.getpid(), signal.SIGTERM)
 
     with pytest.raises(SystemExit):
-        train("broken", keras.callbacks.LambdaCallback(on_batch_end=interrupt))
+        train("broken", Interrupt())
     assert 140 < vq.load(tmp_path / "broken/checkpoint.keras").steps < 300
     resumed, unbroken = train("broken"), train("unbroken")
     np.testing.assert_equal(resumed.history.history, unbroken.history.history)

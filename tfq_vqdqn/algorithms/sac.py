@@ -35,7 +35,7 @@ class SAC(vq.CriticAgent, vq.ReplayAgent, kind="sac"):
         target_entropy: The entropy that the temperature steers the policy to, for each entry of the action.
         longest_run: A random action of the warm-up is held for up to this many steps: for n or more with probability
             1 / n. That reaches goals which single random steps do not.
-        scale_rewards: Whether the critics learn values in units of `agent.reward_unit`, the root mean square of the
+        scale_rewards: Whether the critics learn values in units of `agent.value_unit`, the root mean square of the
             rewards so far, so that their size does not matter.
     """
 
@@ -96,7 +96,7 @@ class SAC(vq.CriticAgent, vq.ReplayAgent, kind="sac"):
         return math.exp(self.learner.variable("log_temperature")[0])
 
     @property
-    def reward_unit(self) -> float:
+    def value_unit(self) -> float:
         """The critics' outputs times this are the soft Q-values. It is 1 without `scale_rewards`."""
         return math.sqrt(self.squared_rewards / self.steps) if self.scale_rewards and self.squared_rewards else 1.0
 
@@ -141,7 +141,7 @@ class SAC(vq.CriticAgent, vq.ReplayAgent, kind="sac"):
         """r + γ (Q(s′, a′) - α log π(a′ | s′)), by the lowest target critic, for an a′ drawn from the policy."""
         actions, log_probs, _ = self.distribution.rsample(self.learner.outputs(batch.next_observations), self.rng)
         q = self.learner.outputs(np.concatenate([batch.next_observations, actions], 1), "critic", target=True)
-        return batch.rewards / self.reward_unit + batch.discounts * (q.min(1) - self.learned_temperature * log_probs)
+        return batch.rewards / self.value_unit + batch.discounts * (q.min(1) - self.learned_temperature * log_probs)
 
     def policy_loss(self, observations: np.ndarray) -> tuple[float, dict[str, np.ndarray]]:
         """The mean of α log π(a | s) - Q(s, a) by the lowest critic, for an a drawn from the policy.

@@ -53,7 +53,7 @@ def train(
     own = code_flags([name for name in code_names(config.to_table()) if ":" in name], config.agent.kind)
 
     try:
-        result = train_config(config, out, resume, on_start=_suggest_fused_engine).result
+        run = train_config(config, out, resume, on_start=_suggest_fused_engine)
     except (KeyboardInterrupt, SystemExit):
         if (out / CONFIG).exists():
             print(
@@ -63,8 +63,8 @@ def train(
             )
         raise
     print("Saved in", out)
-    print(*result_lines(result, config.target), sep="\n", end="")
-    if beats_random(result):
+    print(*result_lines(run.result, run.config), sep="\n", end="")
+    if beats_random(run.result):
         print()
     else:
         words = [source or str(out / CONFIG), *(part for text in assignments or [] for part in ("--set", text))]

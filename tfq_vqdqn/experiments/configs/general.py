@@ -3,13 +3,15 @@
 import math
 from typing import Any
 
+from tfq_vqdqn.algorithms import ALGORITHMS
 from tfq_vqdqn.experiments.configs.algorithms import built_in_ancestor
 from tfq_vqdqn.experiments.configs.environments import make_env
 from tfq_vqdqn.experiments.configs.merging import algorithm_in, kind_of, merged
 from tfq_vqdqn.experiments.configs.preset_files import preset, preset_names
 from tfq_vqdqn.experiments.configs.schema import Config
 from tfq_vqdqn.experiments.configs.tables import Table, section
-from tfq_vqdqn.rl.spaces.actions import actions_of
+from tfq_vqdqn.models.options import HybridOptions
+from tfq_vqdqn.rl.spaces.actions import Actions, ContinuousActions, actions_of
 from tfq_vqdqn.rl.spaces.encoding import Encoding, bits_for
 from tfq_vqdqn.rl.spaces.layout import Layout
 
@@ -24,23 +26,56 @@ def general_settings(own: Table) -> Table:
     with make_env(Config(env=own["env"]).env) as env:
         layout, actions = Layout.of(env.observation_space), actions_of(env)
     agent = section(own, "agent")
+    is_large = _is_large(layout) and not _asks_for_circuit(section(own, "model"))
     if "kind" not in agent:
-        agent = {"kind": "dqn" if isinstance(actions, range) else "ppo"}
+        agent = {"kind": _default_kind(own, layout, actions, is_large)}
     algorithm = algorithm_in(agent)
     ancestor = built_in_ancestor(algorithm)
-    if ancestor and ancestor.kind == "dqn":
-        start = preset("default-labels" if Encoding.suits_basis(layout) else "default")
-        settings = merged([start, _dqn_changes(own, layout, len(actions))])
-    elif ancestor and f"default-{ancestor.kind}" in preset_names():
-        settings = preset(f"default-{ancestor.kind}")
+    name = _preset_for(ancestor, layout)
+    if is_large and f"{name}-large" in preset_names():
+        settings = preset(f"{name}-large")
+    elif ancestor and ancestor.kind == "dqn":
+        settings = merged([preset(name), _dqn_changes(own, layout, len(actions))])
     else:
-        settings = preset("default-custom")
+        settings = preset(name)
     settings = merged([settings, _scaled_to_budget(settings, section(own, "train"))])
     if algorithm and algorithm.kind != kind_of(settings, "agent"):
         overridden = _options_with_own_defaults(algorithm, ancestor)
         inherited = {key: value for key, value in section(settings, "agent").items() if key not in overridden}
         settings["agent"] = inherited | {"kind": agent["kind"]}
     return settings
+
+
+def _is_large(layout: Layout) -> bool:
+    """Whether an observation would take more qubits than a circuit alone learns well on. A hybrid then takes over."""
+    return (Encoding.needed_bits(layout) if Encoding.suits_basis(layout) else layout.width) > _MOST_QUBITS
+
+
+def _asks_for_circuit(model: Table) -> bool:
+    """By its kind, or by an option that a hybrid lacks."""
+    if "kind" in model:
+        return kind_of({"model": model}, "model") == "circuit"
+    return "encoding" in model or not model.keys() <= HybridOptions.model_fields.keys()
+
+
+def _default_kind(own: Table, layout: Layout, actions: Actions, is_large: bool) -> str:
+    """The algorithm that suits the spaces best; or the next best, if only that one has the user's options."""
+    if isinstance(actions, range):
+        kinds = ["ppo", "dqn"] if is_large and not layout.finite else ["dqn"]
+    else:
+        kinds = ["sac", "ppo"] if isinstance(actions, ContinuousActions) and actions.is_bounded else ["ppo"]
+    for kind in kinds:
+        algorithm = ALGORITHMS[kind]
+        takes_loss = algorithm.takes_loss or "loss" not in section(own, "optimizer")
+        if takes_loss and section(own, "agent").keys() <= algorithm.Options.model_fields.keys():
+            return kind
+    return kinds[0]
+
+
+def _preset_for(ancestor: Any, layout: Layout) -> str:
+    if ancestor and ancestor.kind == "dqn":
+        return "default-labels" if Encoding.suits_basis(layout) else "default"
+    return name if ancestor and (name := f"default-{ancestor.kind}") in preset_names() else "default-custom"
 
 
 def _options_with_own_defaults(algorithm: Any, ancestor: Any) -> set[str]:
@@ -77,6 +112,8 @@ def _scaled_to_budget(settings: Table, train: Table) -> Table:
         duration = max(1, round(exploration["duration"] * factor))
         changes["agent"] = {"exploration": {"duration": duration, "per": unit}}
     if unit == "step":
+        if warmup := section(settings, "agent").get("warmup"):
+            changes["agent"] = changes.get("agent", {}) | {"warmup": min(warmup, round(warmup * factor))}
         changes["evaluation"] = evaluation = dict(settings["evaluation"])
         for key in evaluation.keys() & {"every", "steps"}:
             evaluation[key] = max(_FEWEST_EVALUATION_STEPS, round(evaluation[key] * factor))

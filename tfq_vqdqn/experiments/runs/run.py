@@ -44,7 +44,7 @@ class Run(Summarised):
     folder: Path | None
 
     def described(self) -> tuple[str, Rows]:
-        return " ".join(result_lines(self.result, self.config.target)), []
+        return " ".join(result_lines(self.result, self.config)), []
 
 
 def train(

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfq_vqdqn.common.intervals import return_text
+from tfq_vqdqn.experiments.configs.schema import Config
 
 
 def beats_random(result: Mapping[str, Any]) -> bool:
@@ -15,8 +16,8 @@ def beats_random(result: Mapping[str, Any]) -> bool:
     return bool(lowest > highest_random)
 
 
-def result_lines(result: Mapping[str, Any], target: float | None) -> list[str]:
-    lines = [_training(result)]
+def result_lines(result: Mapping[str, Any], config: Config) -> list[str]:
+    lines = [_training(result), _agent(config)]
     if result["trained_parameters"] is not None:
         lines.append(_parameters(result))
     if "q_error" in result:
@@ -26,7 +27,18 @@ def result_lines(result: Mapping[str, Any], target: float | None) -> list[str]:
         )
     if result["sampled_return"] is not None:
         lines.append(f"With actions sampled from its policy, the return is {result['sampled_return']:.4g}.")
-    return [*lines, _final_test(result, target)]
+    return [*lines, _final_test(result, config.target)]
+
+
+def _agent(config: Config) -> str:
+    """What was trained, which the general settings may have chosen."""
+    name, model = config.algorithm.__name__, config.model
+    if not config.has_network or model.kind == "custom":
+        return f"Agent: {name}."
+    if not config.quantum:
+        return f"Agent: {name} with a classical network."
+    circuit = f"a circuit of {model.qubits} qubit(s) and {model.layers} layer(s)"
+    return f"Agent: {name} with {circuit}{' between Dense layers' if model.kind == 'hybrid' else ''}."
 
 
 def _training(result: Mapping[str, Any]) -> str:
