@@ -31,6 +31,8 @@ from .models.analysis_logger import AnalysisLogger as AnalysisLogger
 from .models.backend import tf as tf
 from .models.circuit_layer import CircuitLayer as CircuitLayer
 from .models.hybrid import Hybrid as Hybrid
+from .models.lstm import LSTM as LSTM
+from .models.lstm import QuantumLSTM as QuantumLSTM
 from .models.mlp import MLP as MLP
 from .models.qnetwork import QNetwork as QNetwork
 from .models.registered import keras as keras

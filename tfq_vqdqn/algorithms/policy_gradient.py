@@ -80,7 +80,9 @@ class PolicyGradient(vq.CriticAgent):
 
     def make_critic(self) -> "vq.keras.Model | None":
         seed = vq.derive_seed(self.seed, "critic")
-        return vq.new_critic(self.options.critic, self.network, self.encoding, self.critic_hidden, seed)
+        return vq.new_critic(
+            self.options.critic, self.network, self.encoding, self.critic_hidden, seed, self.feature_count
+        )
 
     @property
     def distribution(self) -> Any:

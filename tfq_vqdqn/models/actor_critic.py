@@ -4,14 +4,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import gymnasium as gym
+import numpy as np
+
 from tfq_vqdqn.common.seeding import derive_seed
 from tfq_vqdqn.models.backend import keras, register, tf
 from tfq_vqdqn.models.circuit_layer import CircuitLayer
 from tfq_vqdqn.models.hybrid import Hybrid
+from tfq_vqdqn.models.lstm import QuantumLSTM
 from tfq_vqdqn.models.mlp import MLP, dense_layers, draw_dense_weights
 from tfq_vqdqn.models.qnetwork import QNetwork
 from tfq_vqdqn.quantum.circuits.variational import VariationalCircuit
 from tfq_vqdqn.rl.spaces.encoding import Encoding
+from tfq_vqdqn.rl.spaces.layout import Layout
 
 
 @register
@@ -64,19 +69,28 @@ class ActorCritic(keras.Model):
 
 
 def new_critic(
-    kind: str, actor: keras.Model, encoding: Encoding, hidden: Sequence[int], seed: int
+    kind: str, actor: keras.Model, encoding: Encoding, hidden: Sequence[int], seed: int, width: int | None = None
 ) -> keras.Model | None:
-    """A "network" of these hidden widths, a "circuit" of the actor's own shape, or "none"."""
+    """A "network" of these hidden widths, a "circuit" of the actor's own shape, or "none".
+
+    Args:
+        width: How many features a network takes, if they are more than the encoding's, as under a recurrent actor.
+    """
     # It is only ever given the actor's features, so it needs no scale.
     inputs = replace(encoding, rescale="none", centre=None, spread=None)
     if kind != "circuit":
+        if width and width != encoding.width:
+            inputs = Encoding(Layout.of(gym.spaces.Box(-np.inf, np.inf, (width,))), "onehot")
         return MLP(inputs, [*hidden, 1], "tanh", seed=seed, name="critic") if kind == "network" else None
+    if isinstance(actor, QuantumLSTM):
+        gate = actor.gates[0]
+        return QuantumLSTM(inputs, gate.variational, 1, init_spread=gate.init_spread, seed=seed, name="critic")
     if isinstance(actor, Hybrid):
         config = actor.get_config()
         shape = config["before"], [*config["after"][:-1], 1], config["activation"]
         return Hybrid(inputs, actor.quantum.variational, *shape, seed=seed, name="critic")
     if not isinstance(actor, QNetwork):
-        raise ValueError('critic="circuit" copies the shape of a QNetwork or Hybrid; pass any other as a Keras model')
+        raise ValueError('critic="circuit" copies the shape of a built-in model; pass any other as a Keras model')
     own = actor.quantum.variational
     circuit = VariationalCircuit(own.body, own.measured[:1], own.inputs, own.input_scale, own.qubits)
     return QNetwork(inputs, circuit, output_scale=True, init_spread=actor.quantum.init_spread, seed=seed, name="critic")

@@ -131,6 +131,10 @@ class EncodedModel(RefusesOtherKeras, Summarised, keras.Model):
 
     @without_autograph
     def call(self, observations: Any) -> tf.Tensor:
+        return self.from_features(self._encoded(observations))
+
+    @without_autograph
+    def _encoded(self, observations: Any) -> tf.Tensor:
         rows, scale = tf.convert_to_tensor(observations), self.observation_scale
         scale = tf.zeros([2, 1], tf.float64) if scale is None else tf.convert_to_tensor(scale)
         scaled = self._scaled
@@ -153,7 +157,7 @@ class EncodedModel(RefusesOtherKeras, Summarised, keras.Model):
             features.set_shape([None, self._unscaled.width])
             return features, gradient
 
-        return self.from_features(encode(rows))
+        return encode(rows)
 
     def get_config(self) -> dict[str, Any]:
         config = {"name": self.name, "trainable": self.trainable, "encoding": self._unscaled.get_config()}

@@ -7,11 +7,15 @@ import numpy as np
 from tfq_vqdqn.models.backend import keras, tf
 from tfq_vqdqn.models.circuit_layer import CircuitLayer
 from tfq_vqdqn.models.encoded import EncodedModel
+from tfq_vqdqn.models.unrolling import call_on_episode, is_recurrent, recurrent_layers
 from tfq_vqdqn.rl.spaces.encoding import MAX_ONE_HOT, Encoding
 from tfq_vqdqn.rl.spaces.layout import Layout
 
 
 def call_on_features(model: keras.Model, features: tf.Tensor, training: bool = False) -> tf.Tensor:
+    """A recurrent model takes the rows as the steps of one episode."""
+    if is_recurrent(model):
+        return call_on_episode(model, features)
     if isinstance(model, EncodedModel):
         return model.from_features(features)
     if (shape := declared_shape(model)) and shape[1:] != features.shape[1:]:
@@ -48,7 +52,7 @@ def encoding_for(model: keras.Model, layout: Layout) -> Encoding:
         choices.append(Encoding(layout, "basis", bits=Encoding.needed_bits(layout)))
     first = next(iter(model.layers), None)
     if shape := declared_shape(model):
-        width = math.prod(shape[1:])
+        width = math.prod(shape[2:] if is_recurrent(model) else shape[1:])
     elif isinstance(model, keras.Sequential) and isinstance(first, CircuitLayer):
         width = first.variational.feature_count
     else:
@@ -57,7 +61,10 @@ def encoding_for(model: keras.Model, layout: Layout) -> Encoding:
         if encoding.width == width:
             return encoding
     widths = sorted({encoding.width for encoding in choices})
-    raise ValueError(f"the model takes {width} inputs, but these observations can give {' or '.join(map(str, widths))}")
+    mistake = f"the model takes {width} inputs, but these observations can give {' or '.join(map(str, widths))}"
+    if recurrent_layers(model) and not is_recurrent(model):
+        mistake += f"; to give the agent memory, leave the number of steps open, as in Input((None, {widths[-1]}))"
+    raise ValueError(mistake)
 
 
 def count_outputs(model: keras.Model, width: int) -> int:

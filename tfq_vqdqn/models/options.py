@@ -122,6 +122,54 @@ class MLPOptions(Settings):
         return self
 
 
+class RecurrentOptions(Settings):
+    """The options of `QuantumLSTM.for_env`. Each of its four gates is a circuit of this shape, with its own weights.
+
+    Attributes:
+        qubits: Also the size of the hidden state, which is read by Z on every qubit.
+        layers: Each uploads the observation and the hidden state again.
+        rotations, entanglement, entangler, input_scale, init_spread: As for `QNetwork.for_env`.
+        head: "shared" or "dueling", as for `QNetwork.for_env`. It follows a linear layer on the hidden state.
+        frozen: Whether the circuits keep their starting weights, as a control experiment.
+        encoding, rescale: How observations become features, as for `MLP.for_env`.
+    """
+
+    kind: Literal["recurrent"] = "recurrent"
+    qubits: Count = 4
+    layers: Annotated[Count, Field(le=10_000)] = 2
+    rotations: Annotated[str, Field(pattern="^[xyzXYZ]+$")] = "yz"
+    entanglement: Literal["chain", "ring", "full"] = "ring"
+    entangler: Literal["cnot", "cz"] = "cz"
+    input_scale: bool = True
+    init_spread: NonNegative = 1.0
+    head: Literal["shared", "dueling"] = "shared"
+    frozen: bool = False
+    encoding: Literal["onehot", "basis"] = "onehot"
+    rescale: Rescale = "observed"
+
+
+class LSTMOptions(Settings):
+    """The options of `LSTM.for_env`.
+
+    Attributes:
+        units: The size of the hidden state. The default is 16.
+        parameters: In place of `units`: the size that comes nearest to this count.
+        head, encoding, rescale: As for `QuantumLSTM.for_env`.
+    """
+
+    units: Annotated[Count, Field(le=4096)] | None = None
+    parameters: Annotated[Count, Field(le=10_000_000)] | None = None
+    head: Literal["shared", "dueling"] = "shared"
+    encoding: Literal["onehot", "basis"] = "onehot"
+    rescale: Rescale = "observed"
+
+    @model_validator(mode="after")
+    def _one_size(self) -> Self:
+        if self.units is not None and self.parameters is not None:
+            raise ValueError("give either units or parameters, not both")
+        return self
+
+
 # What `for_env` takes in Python: the options above, and what a config file says in other tables.
 
 
@@ -130,6 +178,16 @@ class MLPArguments(MLPOptions):
 
 
 class QNetworkArguments(CircuitOptions):
+    seed: SkipValidation[int | None] = None
+    engine: Engine | None = None
+    device: Any = None
+
+
+class LSTMArguments(LSTMOptions):
+    seed: SkipValidation[int | None] = None
+
+
+class QuantumLSTMArguments(RecurrentOptions):
     seed: SkipValidation[int | None] = None
     engine: Engine | None = None
     device: Any = None

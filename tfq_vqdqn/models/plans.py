@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 from gymnasium.envs.toy_text.frozen_lake import FrozenLakeEnv
 
-from tfq_vqdqn.models.options import CircuitOptions, HybridOptions, MLPOptions
+from tfq_vqdqn.models.options import CircuitOptions, HybridOptions, MLPOptions, RecurrentOptions
 from tfq_vqdqn.quantum.circuits.ansatz import layered_circuit
 from tfq_vqdqn.quantum.circuits.readout import default_readouts
 from tfq_vqdqn.quantum.circuits.variational import VariationalCircuit, check_qubit_count
@@ -35,23 +35,22 @@ class Plan(NamedTuple):
             groups += ["circuit", "angles"]
             if self.circuit.input_scale:
                 groups.append("input_scale")
-        if getattr(self.options, "output_scale", False):
+        if getattr(self.options, "output_scale", isinstance(self.options, RecurrentOptions)):
             groups.append("output_scale")
         if getattr(self.options, "bias", True):
             groups.append("bias")
         return groups
 
 
-def plan_model(options: CircuitOptions | HybridOptions | MLPOptions, env: gym.Env) -> Plan:
+def plan_model(options: CircuitOptions | HybridOptions | MLPOptions | RecurrentOptions, env: gym.Env) -> Plan:
     actions, layout = len(actions_of(env)), Layout.of(spaces_of(env)[0])
     if isinstance(options, CircuitOptions):
         plan = _plan_circuit(_with_defaults(options, env), layout)
     else:
         bits = Encoding.needed_bits(layout) if options.encoding == "basis" else 0
         encoding = Encoding(layout, options.encoding, options.rescale, bits)
-        plan = (
-            _plan_mlp(options, encoding, actions) if options.kind == "mlp" else _plan_hybrid(options, encoding, actions)
-        )
+        planners: dict[str, Any] = {"mlp": _plan_mlp, "hybrid": _plan_hybrid, "recurrent": _plan_recurrent}
+        plan = planners[options.kind](options, encoding, actions)
     # If `rescale` has no effect, it gets one fixed value, so that equal runs have equal fingerprints.
     no_effect = options.rescale == "observed" and not plan.encoding.takes_scale and plan.encoding.kind != "amplitude"
     return plan._replace(options=plan.options.replace(rescale="bounds")) if no_effect else plan
@@ -71,6 +70,13 @@ def _plan_hybrid(options: HybridOptions, encoding: Encoding, actions: int) -> Pl
     options = options.replace(readouts=options.readouts or [f"Z{qubit}" for qubit in range(options.qubits)])
     dense = (*options.before, options.qubits), (*options.after, actions)
     return Plan(options, encoding, _layered(options, "angle", options.qubits, readouts=options.readouts), dense)
+
+
+def _plan_recurrent(options: RecurrentOptions, encoding: Encoding, actions: int) -> Plan:
+    check_qubit_count(options.qubits)
+    readouts = tuple(f"Z{qubit}" for qubit in range(options.qubits))
+    gate = _layered(options, "angle", encoding.width + options.qubits, readouts=readouts)
+    return Plan(options, encoding, gate, ((actions,),))
 
 
 def _with_defaults(options: CircuitOptions, env: gym.Env) -> CircuitOptions:

@@ -6,14 +6,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 import numpy as np
 
 from tfq_vqdqn.models.backend import keras, tf
+from tfq_vqdqn.models.cell_translation import CellTranslation
 from tfq_vqdqn.models.circuit_layer import CircuitLayer, Executor
 from tfq_vqdqn.models.heads import ScaleAndBias, SharedScale
 from tfq_vqdqn.models.hybrid import Hybrid
 from tfq_vqdqn.models.keras_internals import all_layers, has_own_losses
+from tfq_vqdqn.models.lstm import LSTM, QuantumLSTM
 from tfq_vqdqn.models.mlp import MLP
 from tfq_vqdqn.models.on_kernels import circuit_stage
 from tfq_vqdqn.models.qnetwork import QNetwork
 from tfq_vqdqn.models.translation import Translation, UnsupportedError
+from tfq_vqdqn.models.unrolling import Unrolling, call_unrolled
 from tfq_vqdqn.quantum.simulator.limits import MAX_BYTES
 from tfq_vqdqn.quantum.simulator.simulation import Simulation
 from tfq_vqdqn.quantum.simulator.stages import Circuit, Elementwise, Select, Stage
@@ -22,7 +25,8 @@ from tfq_vqdqn.quantum.simulator.statevector import StateVector
 if TYPE_CHECKING:
     from tfq_vqdqn.quantum.devices.device import Device
 
-_BUILT_IN = (QNetwork, MLP, Hybrid)
+_CHAINS = (QNetwork, MLP, Hybrid)
+_BUILT_IN = (*_CHAINS, QuantumLSTM, LSTM)
 _PLAIN_LAYERS = (keras.layers.Dense, CircuitLayer, ScaleAndBias, SharedScale)
 _PLAIN_ACTIVATIONS = ("relu", "tanh", "sigmoid")
 # Far above float32's rounding, and far below the effect of a missing or misplaced layer.
@@ -72,7 +76,9 @@ def has_penalties(model: keras.Model) -> bool:
     return any(map(has_own_losses, all_layers(model))) or any(weight.constraint for weight in model.weights)
 
 
-def staged(model: keras.Model, device: "Device | None", whole: keras.Model) -> Staged | None:
+def staged(
+    model: keras.Model, device: "Device | None", whole: keras.Model, unrolling: Unrolling | None = None
+) -> Staged | None:
     """The model's stages, or None if it must be left to TensorFlow.
 
     The stages take a model's several inputs side by side in one row, and give its several outputs likewise.
@@ -80,12 +86,13 @@ def staged(model: keras.Model, device: "Device | None", whole: keras.Model) -> S
     Args:
         device: The device for all circuits. Without one, each has its layer's.
         whole: The model itself or one that holds it, whose variables make up the flat weights.
+        unrolling: For a recurrent model, how it reads the window that is its input.
 
     Raises:
         ValueError: If a circuit is past the kernels' limits.
     """
     variables = _flat_variables(whole)
-    translation = _checked_translation(model, variables)
+    translation = _checked_translation(model, variables, unrolling)
     if translation is None:
         return None
     devices = [device or layer.device for layer in _circuit_calls(translation)]
@@ -116,12 +123,14 @@ def _on_devices(stages: list[Stage], devices: list["Device | None"]) -> list[Sta
     ]
 
 
-def _checked_translation(model: keras.Model, variables: list[tf.Variable]) -> Translation | None:
+def _checked_translation(
+    model: keras.Model, variables: list[tf.Variable], unrolling: Unrolling | None = None
+) -> Translation | None:
     try:
-        translation = _translate(model, variables)
+        translation = _translate(model, variables, unrolling)
     except UnsupportedError:
         return None
-    if type(model) in _BUILT_IN or _agrees_with_keras(model, translation, variables):
+    if type(model) in _BUILT_IN or _agrees_with_keras(model, translation, variables, unrolling):
         return translation
     warnings.warn(
         f"the model {model.name!r} does not compute what its layers imply, so it is left to TensorFlow",
@@ -130,10 +139,14 @@ def _checked_translation(model: keras.Model, variables: list[tf.Variable]) -> Tr
     return None
 
 
-def _translate(model: keras.Model, variables: list[tf.Variable]) -> Translation:
+def _translate(model: keras.Model, variables: list[tf.Variable], unrolling: Unrolling | None) -> Translation:
     ends = np.cumsum([1, *(variable.shape.num_elements() for variable in variables)]).tolist()
     starts = dict(zip(map(id, variables), ends[:-1], strict=True))
-    if type(model) in _BUILT_IN:
+    translation: Translation
+    if unrolling:
+        translation = CellTranslation(unrolling.window.width, starts)
+        translation.select(translation.unroll(model, unrolling, translation.inputs))
+    elif type(model) in _CHAINS:
         translation = Translation(model.encoding.width, starts)
         translation.select(translation.chain(model.chain, translation.inputs))
     else:
@@ -160,7 +173,9 @@ def _input_widths(model: keras.Model) -> list[int]:
     return [int(one.shape[1]) for one in inputs]
 
 
-def _agrees_with_keras(model: keras.Model, translation: Translation, variables: list[tf.Variable]) -> bool:
+def _agrees_with_keras(
+    model: keras.Model, translation: Translation, variables: list[tf.Variable], unrolling: Unrolling | None
+) -> bool:
     """Whether the stages give the model's own outputs on a few random inputs. It uses a generator of its own."""
     layers = _circuit_calls(translation)
     # A layer's own noise cannot be switched off, but its shots can.
@@ -173,9 +188,12 @@ def _agrees_with_keras(model: keras.Model, translation: Translation, variables: 
         return True
     features = np.random.default_rng(0).uniform(-1, 1, (4, width)).astype(np.float32)
     features[:2] = np.abs(features[:2])  # for formulas, such as roots, that take nothing negative
-    inputs = tf.nest.pack_sequence_as(model.input, tf.split(features, _input_widths(model), 1))
     with Executor("fused", device).in_use():
-        expected = np.concatenate(tf.nest.flatten(model(inputs, training=False)), 1)
+        if unrolling:
+            expected = call_unrolled(model, unrolling, tf.constant(features)).numpy()
+        else:
+            inputs = tf.nest.pack_sequence_as(model.input, tf.split(features, _input_widths(model), 1))
+            expected = np.concatenate(tf.nest.flatten(model(inputs, training=False)), 1)
     found = simulation.outputs(features)
     if found.shape != expected.shape:
         return False

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tfq_vqdqn.models.backend import keras, tf
+from tfq_vqdqn.models.call_graph import follow_calls, inputs_of, is_graph
 from tfq_vqdqn.models.circuit_layer import CircuitLayer
 from tfq_vqdqn.models.heads import ScaleAndBias, SharedScale
 from tfq_vqdqn.quantum.simulator import stages
@@ -65,14 +66,14 @@ class Translation:
     def apply(self, layer: keras.layers.Layer, *arguments: Any, **options: Any) -> Any:
         """Stands for `layer(*arguments, **options)`. Only exact types count, since a subclass may compute anything."""
         layer = getattr(layer, "keras2_twin", None) or layer  # a Keras 3 model is translated through its twin
-        if type(layer) is keras.Sequential or type(layer).__name__ == "Functional":
-            return self._model(layer, _first(arguments, options))
+        if is_graph(layer):
+            return follow_calls(layer, inputs_of(arguments, options), self.apply)
         if layer.compute_dtype != "float32":
             raise UnsupportedError
         self.calls.append(layer)
         if type(layer).__name__ in ("TFOpLambda", "SlicingOpLambda"):
             return self._operation(layer, arguments, options)
-        given = _first(arguments, options)
+        given = inputs_of(arguments, options)  # no supported layer heeds `training` or `mask`
         if isinstance(given, list | tuple):
             return self._merging_layer(layer, given)
         return self._layer(layer, given)
@@ -105,31 +106,6 @@ class Translation:
 
     def _start(self, variable: tf.Variable | None) -> int:
         return 0 if variable is None else self._starts[id(variable)]
-
-    def _model(self, model: keras.Model, given: Any) -> Any:
-        """Follows the calls that lead to the outputs, since `model.layers` lists a repeated layer only once."""
-        if not model.inputs:  # a Sequential that has no graph does call each of its `layers` once
-            return self.chain(model.layers, given)
-        known = dict(zip(map(id, model.inputs), tf.nest.flatten(given), strict=True))
-
-        def resolve(argument: Any) -> Any:
-            return known.get(id(argument), argument)
-
-        waiting = list(model.outputs)
-        while waiting:
-            if id(waiting[-1]) in known:
-                waiting.pop()
-                continue
-            call = waiting[-1].node
-            needed = [tensor for tensor in tf.nest.flatten(call.keras_inputs) if id(tensor) not in known]
-            if needed:
-                waiting += reversed(needed)
-                continue
-            arguments, options = tf.nest.map_structure(resolve, (call.call_args, call.call_kwargs))
-            results = self.apply(call.layer, *arguments, **options)
-            known.update(zip(map(id, tf.nest.flatten(call.outputs)), tf.nest.flatten(results), strict=True))
-        outputs = [known[id(tensor)] for tensor in model.outputs]
-        return outputs[0] if len(outputs) == 1 else outputs
 
     def _layer(self, layer: keras.layers.Layer, values: Values) -> Values:
         kind, layers, start = type(layer), keras.layers, self._start
@@ -226,11 +202,6 @@ class Translation:
 def _plain_number(argument: Any) -> Any:
     """A scalar tensor as a number. TensorFlow makes one of the 1 in `1 - x`."""
     return argument.numpy().item() if isinstance(argument, tf.Tensor) and argument.shape.rank == 0 else argument
-
-
-def _first(arguments: Sequence[Any], options: dict[str, Any]) -> Any:
-    """A layer's inputs, which may have been passed by name. No supported layer heeds `training` or `mask`."""
-    return arguments[0] if arguments else options.get("inputs")
 
 
 def _check_features(parts: Sequence[Any], axis: Any) -> None:

@@ -25,8 +25,10 @@ from tfq_vqdqn.rl.envs.masks import KEY, Mask, as_mask
 from tfq_vqdqn.rl.envs.normalisers import Statistics
 from tfq_vqdqn.rl.envs.wrappers import step_limit
 from tfq_vqdqn.rl.evaluation.evaluate import evaluate
+from tfq_vqdqn.rl.evaluation.players import player_for
 from tfq_vqdqn.rl.evaluation.result import Evaluation
 from tfq_vqdqn.rl.hyperparameters import HasHyperparameters, Option, argument
+from tfq_vqdqn.rl.memory import MemoryReader
 from tfq_vqdqn.rl.spaces.actions import (
     Actions,
     ContinuousActions,
@@ -52,6 +54,7 @@ _FOR_USERS = {
     *("compile", "bind", "fit", "evaluate", "choose", "predict", "policy", "save", "load_weights", "get_weights"),
     *("set_weights", "count_params", "options", "seed", "steps", "episodes", "log", "actions", "encoding", "engine"),
     *("path", "device", "network", "critic", "optimizer", "learner", "buffer", "table", "reward_unit"),
+    "has_memory",
 }
 _NOT_FOR_HYPERPARAMETERS = {
     "seed",
@@ -120,6 +123,7 @@ class Agent(HasHyperparameters, Summarised, KerasModelFace, ABC):
     # What an algorithm needs and can do. Configs are checked against these before any training.
     action_kinds: ClassVar[tuple[str, ...]] = ("discrete", "multi-discrete", "continuous")
     takes_model: ClassVar[bool] = False
+    takes_memory: ClassVar[bool] = False  # whether its model may be recurrent
     takes_loss: ClassVar[bool] = False
     takes_device: ClassVar[bool] = False  # whether `outputs` uses its `device`
     gives_q_values: ClassVar[bool] = False
@@ -252,6 +256,16 @@ class Agent(HasHyperparameters, Summarised, KerasModelFace, ABC):
         return self._encoding
 
     @property
+    def feature_count(self) -> int:
+        """The width of an observation as `act` and `learn` are given it, and so of a row in a buffer."""
+        return int(self._known_encoding().width)
+
+    @property
+    def has_memory(self) -> bool:
+        """Whether its greedy action depends on the episode so far: its model is recurrent, or it has a `policy`."""
+        return self.policy() is not None
+
+    @property
     def engine(self) -> str:
         """What runs the model in training."""
         return "own"
@@ -348,23 +362,34 @@ class Agent(HasHyperparameters, Summarised, KerasModelFace, ABC):
         """
         return evaluate(self, env, episodes, device, seed, max_steps, table, steps, sample=sample)
 
-    def choose(self, observation: Any, mask: Any = None) -> Any:
+    def choose(self, observation: Any, mask: Any = None, state: dict[str, Any] | None = None) -> Any:
         """The greedy action for one observation, ready for `env.step`.
+
+            (observation, _), state = env.reset(), {}
+            observation, reward, *_ = env.step(agent.choose(observation, state=state))
 
         Args:
             mask: True for each allowed action. By default, the "action_mask" entry of a Dict observation.
+            state: For an agent with memory: a dict, empty at the episode's start, in which this keeps the memory.
         """
-        if self.policy():
-            raise ValueError("this agent's policy has a state of its own: play it with agent.policy()")
+        if self.has_memory and not isinstance(state, dict):
+            raise ValueError("this agent has memory: pass state=, a dict that is new and empty for each episode")
         if mask is None and self.options.masks and isinstance(observation, Mapping):
             mask = observation.get(KEY)
-        outputs = self.predict([observation])[0]
-        if (allowed := as_mask(mask, len(outputs))) is not None:
+        self._known_encoding()
+        if (allowed := as_mask(mask, len(self.actions))) is not None:
             check_allows_any(self.actions, allowed)
-        return self.actions[self.distribution.mode(outputs, allowed)]
+        if state is None or not self.has_memory:
+            return self.actions[self.distribution.mode(self.predict([observation])[0], allowed)]
+        with self._lock:
+            player = player_for(self, None, False, None)
+            (action,), (state["memory"],) = player.act([observation], [allowed], [state.get("memory")])
+        return self.actions[action]
 
     def predict(self, observations: Any, device: "Device | None" = None) -> np.ndarray:
         """The model's outputs for a list of observations, without noise unless a device is given.
+
+        A recurrent model takes them as the steps of one episode, from its start.
 
         Returns:
             An array (observations, outputs) of Q-values, logits or means. Column 0 belongs to the first action.
@@ -373,7 +398,8 @@ class Agent(HasHyperparameters, Summarised, KerasModelFace, ABC):
         with self._lock:
             features = self._known_encoding()(observations)
             with self._on_device(lambda: self.cost_of_reading(len(features)), device):
-                return np.asarray(self.outputs(features, device))
+                reader = self._memory_reader(device)
+                return reader.along_episode(features) if reader else np.asarray(self.outputs(features, device))
 
     def count_params(self) -> int:
         return sum(weight.size for weight in self.get_weights())
@@ -551,6 +577,14 @@ class Agent(HasHyperparameters, Summarised, KerasModelFace, ABC):
     def _predictor(self, device: "Device | None") -> tuple[Callable[[Any], np.ndarray], bool]:
         """`outputs` for the length of an evaluation, and whether equal observations always get equal ones."""
         return lambda features: self.outputs(features, device), not (device and device.shots)
+
+    def _memory_reader(self, device: "Device | None") -> MemoryReader | None:
+        """In the place of `_predictor`, if the model is recurrent."""
+        return None
+
+    def _in_training(self) -> Any:
+        """What has the `act` and `learn` that the training loop calls."""
+        return self
 
     def _circuits(self) -> list[Any]:
         """Those of the model that acts, as far as they can be seen from here."""

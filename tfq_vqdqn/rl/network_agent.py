@@ -2,15 +2,19 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
+from pydantic import Field
 
 from tfq_vqdqn.common.seeding import derive_seed
+from tfq_vqdqn.common.settings import Count
 from tfq_vqdqn.quantum.devices.options import Estimate
 from tfq_vqdqn.rl.agent import Agent
 from tfq_vqdqn.rl.collector import Episode
 from tfq_vqdqn.rl.hyperparameters import argument
+from tfq_vqdqn.rl.memory import MemoryReader, TrainingMemory, convert_windows
 from tfq_vqdqn.rl.spaces.actions import Actions
 from tfq_vqdqn.rl.spaces.encoding import Encoding
 from tfq_vqdqn.rl.spaces.layout import Layout
@@ -39,16 +43,24 @@ class NetworkAgent(Agent):
     A built-in model finds the scale of its observations during the first steps of training. A part that keeps encoded
     observations follows that if it has a method `map_observations(function)`, as the built-in buffers do.
 
+    A recurrent model gives any such algorithm memory. Each observation in `act` and `learn` is then a row of
+    `feature_count` numbers that holds the episode's latest steps and the model's memory from before those.
+
     Args:
         model: A Keras 2 or 3 model from observations to Q-values, logits or means, such as `vq.QNetwork.for_env(env)`.
+            It is recurrent if it takes the shape (episodes, None, features), as `vq.QuantumLSTM` does.
+        window: For a recurrent model: through how many steps gradients flow back. Its memory lasts the whole episode.
 
     Attributes:
         learner: Gives the model's outputs, and steps its optimizer; see `Learner`.
     """
 
     model: Any = argument(kw_only=False)
+    # Left out of stored configs at its default, as `environments` is.
+    window: Annotated[Count, Field(le=1024, exclude_if=lambda steps: steps == 8)] = 8
 
     takes_model = True
+    takes_memory = True
     takes_device = True
 
     def __init__(self, model: "keras.Model", *, seed: int | None = None, **options: Any) -> None:
@@ -124,6 +136,14 @@ class NetworkAgent(Agent):
         return self.learner.network.encoding if self._has_own_encoding else self._encoding
 
     @property
+    def feature_count(self) -> int:
+        return window.width if (window := self.learner.parts.window) else super().feature_count
+
+    @property
+    def has_memory(self) -> bool:
+        return self.learner.parts.window is not None or super().has_memory
+
+    @property
     def engine(self) -> str:
         return self.learner.engine
 
@@ -151,7 +171,7 @@ class NetworkAgent(Agent):
         return (int(network.count_params()) if network.built else 0) + sum(map(len, variables))
 
     def cost_of_reading(self, samples: int) -> Estimate:
-        return Estimate(1, samples * self.learner.circuits_per_sample()[0])
+        return Estimate(1, samples * self.learner.circuits_per_reading())
 
     def hardware_cost(self, evaluation_steps: int) -> int:
         return self.learner.circuits_run + self.cost_of_reading(evaluation_steps).circuits
@@ -220,9 +240,13 @@ class NetworkAgent(Agent):
 
     def _use_encoding(self, encoding: Encoding) -> None:
         super()._use_encoding(encoding)
-        self.learner.parts.widths["network"] = encoding.width
+        self.learner.parts.set_features(encoding.width, self.window)
+        if self.learner.parts.window and not self.takes_memory:
+            raise ValueError(f"{type(self).__name__} cannot train a recurrent model: use vq.PPO or vq.DQN")
 
     def _apply_changes(self) -> None:
+        if (window := self.learner.parts.window) and window.steps != self.window:
+            raise ValueError("the recurrent model is unrolled already, so window cannot change")
         super()._apply_changes()
         if self.learner.settings and not self.learner.missing_device:
             self._compile(self.learner.settings)  # a traced loss holds the earlier values
@@ -234,6 +258,15 @@ class NetworkAgent(Agent):
             return super()._predictor(device)
         return self.learner.predictor(device), not takes_shots(self.learner.network, device)
 
+    def _memory_reader(self, device: "Device | None") -> MemoryReader | None:
+        if not (window := self.learner.parts.window):
+            return None
+        own_outputs = None if type(self).outputs is NetworkAgent.outputs else partial(self.outputs, device=device)
+        return MemoryReader(window, self.learner.stepper(device), own_outputs)
+
+    def _in_training(self) -> Any:
+        return TrainingMemory(self, window) if (window := self.learner.parts.window) else self
+
     def _circuits(self) -> list[Any]:
         from tfq_vqdqn.models.circuit_layer import circuit_layers
 
@@ -242,7 +275,7 @@ class NetworkAgent(Agent):
     def _noisy_outputs(self, features: np.ndarray, device: "Device", measured: Any) -> Callable[[], tuple[Any, Any]]:
         from tfq_vqdqn.models.shot_noise import outputs_and_covariance
 
-        if len(self._circuits()) > 1 or type(self).outputs is not NetworkAgent.outputs:
+        if len(self._circuits()) > 1 or self.has_memory or type(self).outputs is not NetworkAgent.outputs:
             return super()._noisy_outputs(features, device, measured)
         weights, runner = self.get_weights()[: len(self.learner.network.weights)], device.runner(self._circuits()[0])
 
@@ -307,6 +340,12 @@ class NetworkAgent(Agent):
             if self._loop:
                 self._loop.collector.encode_again(self._encode)
             if encoding != earlier:
-                for part in vars(self).values():
-                    if hasattr(part, "map_observations"):
-                        part.map_observations(lambda features: encoding.converted(features, earlier))
+                self._convert_observations(partial(encoding.converted, earlier=earlier))
+
+    def _convert_observations(self, convert: Callable[[np.ndarray], np.ndarray]) -> None:
+        if window := self.learner.parts.window:
+            convert = partial(window.converted, function=convert)
+            convert_windows(self._loop.collector.running if self._loop else [], convert)
+        for part in vars(self).values():
+            if hasattr(part, "map_observations"):
+                part.map_observations(convert)

@@ -45,7 +45,7 @@ class ReplayAgent(Agent):
 
     def make_buffer(self) -> ReplayBuffer:
         """Override this to replay in another way."""
-        sizes = self.memory, self.encoding.width, len(self.actions), self.batch_size
+        sizes = self.memory, self.feature_count, len(self.actions), self.batch_size
         seed, continuous = derive_seed(self.seed, "replay"), isinstance(self.actions, ContinuousActions)
         if self.prioritized:
             return PrioritizedReplayBuffer(*sizes, seed, continuous, self.priority_exponent, self.importance_exponent)

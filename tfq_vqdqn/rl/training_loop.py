@@ -34,6 +34,7 @@ class TrainingLoop:
 
     def __init__(self, agent: "Agent", given: Any, envs: Sequence[Any], progress: dict[str, Any]) -> None:
         self.agent, self.given, self.envs = agent, given, envs
+        self._algorithm = agent._in_training()
         self.normalisers = Normalisers(*envs)
         self.normalisers.write(agent.statistics)
         if isinstance(envs[0], gym.vector.VectorEnv):  # it is seeded just once, so each call of `fit` needs a new seed
@@ -94,7 +95,12 @@ class TrainingLoop:
 
     def _play_until_an_episode_ends(self, last_step: float, callbacks: "CallbackList") -> None:
         agent, collector, lock = self.agent, self.collector, self.agent._lock
-        before_step, after_step, learn, act = callbacks.before_step, callbacks.after_step, agent.learn, self._act
+        before_step, after_step, learn, act = (
+            callbacks.before_step,
+            callbacks.after_step,
+            self._algorithm.learn,
+            self._act,
+        )
         size, first_step = collector.envs.size, agent.steps
         while not collector.ended:
             if agent.steps >= last_step or agent.stop_training:
@@ -133,7 +139,7 @@ class TrainingLoop:
 
     def _act(self, observations: list[Any], masks: list[Mask], states: list[Any]) -> Any:
         with self.agent._lock:
-            return self.agent.act(observations, masks, states)
+            return self._algorithm.act(observations, masks, states)
 
     def _end_episode(self, episode: Episode) -> None:
         with self.agent._lock:

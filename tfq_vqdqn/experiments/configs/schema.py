@@ -13,7 +13,7 @@ from tfq_vqdqn.experiments.configs.fingerprints import fingerprint
 from tfq_vqdqn.experiments.configs.references import Reference, bare_name
 from tfq_vqdqn.experiments.configs.tables import deep_merge
 from tfq_vqdqn.models.engines import default_engine
-from tfq_vqdqn.models.options import CircuitOptions, HybridOptions, MLPOptions
+from tfq_vqdqn.models.options import CircuitOptions, HybridOptions, MLPOptions, RecurrentOptions
 from tfq_vqdqn.quantum.devices.options import MAX_SHOTS, DeviceOptions
 from tfq_vqdqn.rl.evaluation.options import EvaluationOptions
 
@@ -186,7 +186,9 @@ class Config(Settings):
     agent: Annotated[Any, BeforeValidator(agent_options)] = Field(
         default_factory=lambda: ALGORITHMS[DEFAULT_KIND].Options()
     )
-    model: Annotated[Any, one_of(CircuitOptions, HybridOptions, MLPOptions, CustomModelConfig)] = CircuitOptions()
+    model: Annotated[Any, one_of(CircuitOptions, HybridOptions, MLPOptions, RecurrentOptions, CustomModelConfig)] = (
+        CircuitOptions()
+    )
     optimizer: Annotated[Any, one_of(*_OPTIMIZERS)] = RMSpropConfig()
     device: DeviceEntry | None = None
     train: TrainConfig = TrainConfig(episodes=300)
@@ -202,6 +204,8 @@ class Config(Settings):
             raise ValueError(f"a {self.agent.kind} agent {lacks}, so it cannot take {', '.join(unread)}")
         if self.classical_twin and self.model.kind == "mlp":
             raise ValueError("classical_twin matches a neural network to a circuit, but the model has none")
+        if self.model.kind == "recurrent" and not self.algorithm.takes_memory:
+            raise ValueError(f"model.kind: a {self.agent.kind} agent cannot train a recurrent model; use ppo or dqn")
         if not self.algorithm.takes_loss and self.optimizer.loss != "mse":
             raise ValueError(f"optimizer.loss: a {self.agent.kind} agent has a loss of its own")
         if self.device and self.has_network and not self.quantum:

@@ -14,6 +14,7 @@ from tfq_vqdqn.models.circuit_layer import CircuitLayer, circuit_layers
 from tfq_vqdqn.models.either_keras import as_keras2_model
 from tfq_vqdqn.models.heads import Head
 from tfq_vqdqn.models.staging import chain_of, staged
+from tfq_vqdqn.models.unrolling import is_recurrent
 from tfq_vqdqn.quantum.circuits.formula_text import formula_text
 from tfq_vqdqn.rl.spaces.encoding import Encoding
 
@@ -38,6 +39,11 @@ class Exportable(NamedTuple):
         network = as_keras2_model(getattr(agent, "network", agent))
         if not isinstance(network, keras.Model) or not (layers := circuit_layers(network)):
             raise ValueError(f"only a model with a circuit can be written as OpenQASM, not a {type(network).__name__}")
+        if is_recurrent(network):
+            raise ValueError(
+                "a recurrent model cannot be exported, since its circuits' inputs depend on the episode so far; "
+                "each vq.CircuitLayer in it has to_qasm(version=3)"
+            )
         if not (encoding := getattr(agent, "encoding", None)):
             raise ValueError("this model's observations are not known: export its agent, after agent.bind(env) or fit")
         if isinstance(chain := chain_of(network), list):

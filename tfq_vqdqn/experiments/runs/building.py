@@ -10,6 +10,7 @@ from tfq_vqdqn.experiments.configs.schema import Config
 from tfq_vqdqn.experiments.runs.twin import classical_twin
 from tfq_vqdqn.models.backend import keras
 from tfq_vqdqn.models.hybrid import Hybrid
+from tfq_vqdqn.models.lstm import QuantumLSTM
 from tfq_vqdqn.models.mlp import MLP
 from tfq_vqdqn.models.qnetwork import QNetwork
 from tfq_vqdqn.models.rmsprop import RMSprop
@@ -25,7 +26,7 @@ _OPTIMIZERS = {
     "adam": keras.optimizers.Adam,
     "sgd": keras.optimizers.SGD,
 }
-_MODELS: dict[str, Any] = {"circuit": QNetwork, "hybrid": Hybrid, "mlp": MLP}
+_MODELS: dict[str, Any] = {"circuit": QNetwork, "hybrid": Hybrid, "mlp": MLP, "recurrent": QuantumLSTM}
 _last_built = threading.local()
 
 

@@ -11,7 +11,7 @@ from tfq_vqdqn.models.backend import keras, tf, value_of
 from tfq_vqdqn.models.circuit_layer import Executor, circuit_layers, takes_shots
 from tfq_vqdqn.models.encoded import EncodedModel
 from tfq_vqdqn.models.keras_internals import Graph, drawing_from, weight_penalties
-from tfq_vqdqn.models.model_inputs import call_on_features, copy_of
+from tfq_vqdqn.models.model_inputs import copy_of
 from tfq_vqdqn.models.training.optimizer_internals import apply_with_factors
 from tfq_vqdqn.models.training.parts import Loss, Objective, Parts, spec_of, traced_once
 
@@ -43,8 +43,8 @@ class GraphBackend:
 
     def outputs(self, name: str, features: np.ndarray, target: bool) -> np.ndarray:
         def trace() -> Graph:
-            model = (self._targets if target else self._parts.models)[name]
-            return self._graph(lambda batch: [call_on_features(model, batch)], [self._features_spec(name)])
+            copies = self._targets if target else None
+            return self._graph(lambda rows: [self._parts.call(name, rows, copies=copies)], [self._features_spec(name)])
 
         graph = traced_once(self._graphs, (name, target), trace)
         if not self._skips_repeats or len(features) < 2:
@@ -63,7 +63,7 @@ class GraphBackend:
         def pull_back(batch: tf.Tensor, weights: tf.Tensor) -> list[tf.Tensor]:
             with tf.GradientTape() as tape:
                 tape.watch(batch)
-                outputs = call_on_features(self._parts.models[name], batch)
+                outputs = self._parts.call(name, batch)
             return [tape.gradient(outputs, batch, weights)]
 
         specs = [self._features_spec(name), spec_of(cotangents)]
@@ -127,7 +127,7 @@ class GraphBackend:
 
     @cached_property
     def _targets(self) -> dict[str, keras.Model]:
-        targets = {name: copy_of(model, self._parts.widths[name]) for name, model in self._parts.models.items()}
+        targets = {name: copy_of(model, self._parts.own_width(name)) for name, model in self._parts.models.items()}
         for name, target in targets.items():
             for copied, original in zip(circuit_layers(target), circuit_layers(self._parts.models[name]), strict=True):
                 copied.device = original.device  # one stream of shots, not two equal ones
@@ -159,7 +159,7 @@ class GraphBackend:
                     # The models run in a fixed order, which decides which of a device's shots each one gets.
                     with tf.control_dependencies(list(outputs.values())):
                         features = tf.identity(next(arguments))
-                    outputs[name] = call_on_features(self._parts.models[name], features, training=True)
+                    outputs[name] = self._parts.call(name, features, training=True)
                     if self._skips_repeats:
                         outputs[name] = tf.gather(outputs[name], next(arguments))
                 outputs |= {name: tf.convert_to_tensor(variable) for name, variable in self._parts.variables.items()}

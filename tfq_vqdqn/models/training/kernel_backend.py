@@ -8,7 +8,7 @@ import numpy as np
 from tfq_vqdqn.common.seeding import derive_seed
 from tfq_vqdqn.models.backend import keras, tf, value_of
 from tfq_vqdqn.models.keras_internals import Graph
-from tfq_vqdqn.models.staging import Staged, staged
+from tfq_vqdqn.models.staging import Staged
 from tfq_vqdqn.models.training.flat_optimizer import FlatOptimizer, step
 from tfq_vqdqn.models.training.parts import NETWORK, Loss, Objective, Parts, spec_of, traced_once
 from tfq_vqdqn.models.training.schedules import RateSource
@@ -52,7 +52,7 @@ class KernelBackend:
     @classmethod
     def of(cls, parts: Parts, names: Sequence[str], device: "Device | None") -> "KernelBackend | None":
         """None if any of these models has a layer that the kernels lack."""
-        models = {name: staged(parts.models[name], device, parts.whole) for name in names}
+        models = {name: parts.staged(name, device) for name in parts.names_for(names)}
         return cls(parts, {name: model for name, model in models.items() if model}) if all(models.values()) else None
 
     def train_with(self, optimizer: keras.optimizers.Optimizer, rate_factors: list[float]) -> None:

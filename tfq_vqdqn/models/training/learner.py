@@ -13,7 +13,6 @@ from tfq_vqdqn.models.either_keras import as_keras2_model, users_model
 from tfq_vqdqn.models.engines import Engine, has_tfq
 from tfq_vqdqn.models.keras_internals import build_optimizer
 from tfq_vqdqn.models.mlp import MLP
-from tfq_vqdqn.models.model_inputs import count_outputs
 from tfq_vqdqn.models.on_device import shifted_steps
 from tfq_vqdqn.models.on_kernels import circuit_stage
 from tfq_vqdqn.models.qnetwork import QNetwork
@@ -22,7 +21,7 @@ from tfq_vqdqn.models.training.compile_settings import CompileSettings, own_engi
 from tfq_vqdqn.models.training.flat_optimizer import runs_flat
 from tfq_vqdqn.models.training.graph_backend import GraphBackend
 from tfq_vqdqn.models.training.kernel_backend import KernelBackend
-from tfq_vqdqn.models.training.parts import NETWORK, Loss, Objective, Parts
+from tfq_vqdqn.models.training.parts import NETWORK, ONE_STEP, Loss, Objective, Parts, model_name
 
 if TYPE_CHECKING:
     from tfq_vqdqn.quantum.devices.device import Device
@@ -65,8 +64,7 @@ class Learner:
         Args:
             inputs: How many features it takes. The default is as many as the network.
         """
-        self.parts.widths[name] = inputs or self.parts.widths[NETWORK]
-        return count_outputs(self.parts.models.setdefault(name, as_keras2_model(model)), self.parts.widths[name])
+        return self.parts.add(name, as_keras2_model(model), inputs or self.parts.widths[NETWORK])
 
     def add_variable(self, name: str, initial: Sequence[float] | np.ndarray) -> None:
         """Adds a trained vector, such as a Gaussian's `log_std`. Losses find it beside the models' outputs."""
@@ -177,11 +175,16 @@ class Learner:
     def kernels(self) -> KernelBackend | None:
         return self._backend if isinstance(self._backend, KernelBackend) else None
 
+    def next_memory(self, oldest_steps: np.ndarray) -> np.ndarray:
+        """A recurrent network's memory after windows of one step, on the training engine and device."""
+        assert self.parts.window
+        return self.outputs(oldest_steps, ONE_STEP)[:, -self.parts.window.memory :]
+
     def build(self) -> None:
         """Follows the algorithm's `setup`, after which no more models are added."""
         self.parts.join()
         self.is_built = True
-        self._circuits = {name: self.circuits_per_sample(name) for name in self.parts.models}
+        self._circuits = {name: self.circuits_per_sample(name) for name in self.parts.widths}
         self._predictors.clear()
         if self.settings:
             self.compile(self.settings)
@@ -246,6 +249,33 @@ class Learner:
 
     def predictor(self, device: "Device | None") -> Callable[[np.ndarray], np.ndarray]:
         """The network's outputs outside training, on the weights of now. A device chooses its own simulator."""
+        backend, window = self._predicting_backend(device), self.parts.window
+
+        def predict(features: np.ndarray) -> np.ndarray:
+            if window and features.shape[1] != window.width:  # outside training, a window has just one step
+                return backend.outputs(ONE_STEP, features, False)[:, : -window.memory]
+            return backend.outputs(NETWORK, features, False)
+
+        return predict
+
+    def stepper(self, device: "Device | None") -> Callable[[np.ndarray], np.ndarray]:
+        """Like `predictor`, for a recurrent network on windows of one step. The next memory follows the outputs."""
+        backend = self._predicting_backend(device)
+        return lambda features: backend.outputs(ONE_STEP, features, False)
+
+    def circuits_per_reading(self) -> int:
+        """On hardware: the circuits that one step of an evaluation takes."""
+        return self.circuits_per_sample(ONE_STEP if self.parts.window else NETWORK)[0]
+
+    def circuits_per_sample(self, model: str = NETWORK) -> tuple[int, int]:
+        """On hardware: the circuits of a forward pass, and the further ones that parameter shift takes."""
+        circuits = [layer.variational for layer in circuit_layers(self.parts.models[model_name(model)])]
+        if unrolling := self.parts.unrollings.get(model):
+            circuits *= unrolling.window.steps
+        shifts = (2 * len(shifted_steps(one, self._needs_input_gradients)) * len(one.settings) for one in circuits)
+        return sum(len(one.settings) for one in circuits), sum(shifts)
+
+    def _predicting_backend(self, device: "Device | None") -> Backend:
         if device not in self._predictors:
             self._predictors = {key: kept for key, kept in self._predictors.items() if key is None}
             self._predictors[device] = self._new_predictor(device)
@@ -256,13 +286,7 @@ class Learner:
                 backend.seed_shots(int(backend.device.generator.integers(2**63)))
         else:
             self.sync_weights()
-        return lambda features: backend.outputs(NETWORK, features, False)
-
-    def circuits_per_sample(self, model: str = NETWORK) -> tuple[int, int]:
-        """On hardware: the circuits of a forward pass, and the further ones that parameter shift takes."""
-        circuits = [layer.variational for layer in circuit_layers(self.parts.models[model])]
-        shifts = (2 * len(shifted_steps(one, self._needs_input_gradients)) * len(one.settings) for one in circuits)
-        return sum(len(one.settings) for one in circuits), sum(shifts)
+        return backend
 
     def _new_backend(self, settings: CompileSettings, device: "Device | None") -> Backend:
         variables = self.model.trainable_variables

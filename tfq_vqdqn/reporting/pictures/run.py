@@ -53,7 +53,7 @@ def policy_picture(agent: "Agent", env: gym.Env) -> Figure | None:
     """
     layout = agent.layout
     assert layout
-    if not isinstance(agent.actions, range):
+    if not isinstance(agent.actions, range) or agent.has_memory:  # with memory, an observation has no one action
         return _trace(agent, env)
     if agent.policy():  # its action depends on its memory, and not on the observation alone
         return None

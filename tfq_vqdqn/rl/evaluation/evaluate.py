@@ -127,7 +127,7 @@ def _cost(agent: "Agent", rehearsal: Evaluation, side_by_side: int, table: bool)
     steps, tip = sum(rehearsal.lengths), ""
     if side_by_side == 1 < len(rehearsal.lengths):
         tip += "Given a function that makes the environment, episodes would share jobs. "
-    if 0 < agent.layout.state_count < min(steps, MAX_TABLE_STATES):
+    if 0 < agent.layout.state_count < min(steps, MAX_TABLE_STATES) and not agent.has_memory:
         tip += f"With table=True, one job would read all {len(agent.all_rows())} states."
     jobs = max(*rehearsal.lengths, math.ceil(steps / side_by_side))
     return Estimate(jobs, agent.cost_of_reading(steps).circuits, "about ", tip)

@@ -58,9 +58,10 @@ def _transitions(table: Mapping[int, Any], states: list[int]) -> Iterator[tuple[
 def q_errors(agent: Any, env: gym.Env) -> dict[str, float]:
     """The mean and largest error over states and allowed actions, and the share of states whose action is optimal.
 
-    Under advantage learning, the exact values have their gaps widened as the agent's are.
+    Under advantage learning, the exact values have their gaps widened as the agent's are. An agent with memory has
+    no one value for a state.
     """
-    if not (found := exact_q_values(env, agent.options.gamma)):
+    if agent.has_memory or not (found := exact_q_values(env, agent.options.gamma)):
         return {}
     (states, exact), learned = found, agent.predict(found[0])
     allowed = np.ones(exact.shape, bool)

@@ -54,9 +54,10 @@ class NoiseReport:
         masks: Sequence[Mask],
         visited: list[bool],
         measured: Sequence[np.ndarray] | None,
+        features: np.ndarray | None = None,
     ) -> None:
         self.device, self._rows, self._masks, self._visited = device, rows, masks, visited
-        features = agent._known_encoding()(rows)
+        features = agent._known_encoding()(rows) if features is None else features
         self._ideal = agent._predictor(None)[0](features)
         self._find_noisy = agent._noisy_outputs(features, device, measured)
         self._is_discrete = isinstance(agent.actions, range)

@@ -19,9 +19,13 @@ MAX_TABLE_STATES = 4096
 
 def player_for(agent: "Agent", device: "Device | None", table: bool, rng: np.random.Generator | None) -> "Player":
     """With `rng`, actions are sampled. With `table`, every state is read just once."""
-    if table and (agent.policy() or not 0 < agent.layout.state_count <= MAX_TABLE_STATES):
+    if table and (agent.has_memory or not 0 < agent.layout.state_count <= MAX_TABLE_STATES):
         raise ValueError(f"table=True needs a discrete task of at most {MAX_TABLE_STATES:,} states, and no memory")
-    return DevicePlayer(agent, device, rng, table) if device and not agent.policy() else Player(agent, device, rng)
+    if agent.policy():
+        return Player(agent, device, rng)
+    if agent.has_memory:
+        return RecurrentPlayer(agent, device, rng)
+    return DevicePlayer(agent, device, rng, table) if device else Player(agent, device, rng)
 
 
 class Player:
@@ -40,17 +44,46 @@ class Player:
     def act(self, observations: list[Any], masks: list[Mask], states: list[Any]) -> tuple[Any, Any]:
         if self._own_policy:
             return self._own_policy(list(self._encoding(observations)), masks, states)
-        outputs = self._outputs(observations)
-        if self._rng:
-            return self._distribution.sample(np.asarray(outputs), masks, self._rng), states
-        mode = self._distribution.mode
-        return [mode(outputs[k], mask) for k, mask in enumerate(masks)], states
+        return self._actions_from(self._outputs(observations), masks), states
 
     def noise_report(self) -> NoiseReport | None:
         return None
 
+    def _actions_from(self, outputs: Any, masks: list[Mask]) -> list[Any]:
+        if self._rng:
+            return self._distribution.sample(np.asarray(outputs), masks, self._rng)
+        mode = self._distribution.mode
+        return [mode(outputs[k], mask) for k, mask in enumerate(masks)]
+
     def _compute(self, observations: list[Any]) -> Any:
         return self._predict(self._encoding(observations))
+
+
+class RecurrentPlayer(Player):
+    """Each episode's state is the model's memory. On a device, that memory is noisy too."""
+
+    def __init__(self, agent: "Agent", device: "Device | None", rng: np.random.Generator | None) -> None:
+        super().__init__(agent, device, rng)
+        self._agent, self._device = agent, device
+        self._read: Any = agent._memory_reader(device)
+        self._first_steps: list[tuple[np.ndarray, np.ndarray, Mask]] = []  # observation, model's input and mask
+
+    def act(self, observations: list[Any], masks: list[Mask], states: list[Any]) -> tuple[Any, Any]:
+        outputs, states = self._read(self._encoding(observations), states)
+        if self._device and len(self._first_steps) < MAX_REPORTED_STATES:
+            self._first_steps += zip(
+                self._encoding.layout.rows(observations).copy(), self._read.latest, masks, strict=True
+            )
+        return self._actions_from(outputs, masks), states
+
+    def noise_report(self) -> NoiseReport | None:
+        """On what the noise does to one step, from the memory that the episode had there."""
+        if not self._device:
+            return None
+        rows, features, masks = zip(*self._first_steps[:MAX_REPORTED_STATES], strict=True)
+        return NoiseReport(
+            self._agent, self._device, np.array(rows), masks, [True] * len(rows), None, np.array(features)
+        )
 
 
 class DevicePlayer(Player):
