@@ -63,13 +63,24 @@ def encoding_for(model: keras.Model, layout: Layout) -> Encoding:
     widths = sorted({encoding.width for encoding in choices})
     mistake = f"the model takes {width} inputs, but these observations can give {' or '.join(map(str, widths))}"
     if recurrent_layers(model) and not is_recurrent(model):
-        mistake += f"; to give the agent memory, leave the number of steps open, as in Input((None, {widths[-1]}))"
+        mistake += f"; {_how_to_remember(widths[-1])}"
     raise ValueError(mistake)
 
 
 def count_outputs(model: keras.Model, width: int) -> int:
     """Also builds the model, if it has not been called yet."""
-    shape = call_on_features(model, tf.constant(np.zeros((1, width), np.float32))).shape
+    try:
+        shape = call_on_features(model, tf.constant(np.zeros((1, width), np.float32))).shape
+    except ValueError as cause:
+        if is_recurrent(model) or not recurrent_layers(model):
+            raise
+        raise ValueError(
+            f"the model does not take a batch of single observations; {_how_to_remember(width)}"
+        ) from cause
     if len(shape) != 2:
         raise ValueError(f"a Q-network must give (batch, actions), but this model gives the shape {shape}")
     return int(shape[1])
+
+
+def _how_to_remember(width: int) -> str:
+    return f"to give the agent memory, make it a Sequential or functional model that starts with Input((None, {width}))"

@@ -9,12 +9,13 @@ import numpy as np
 from tfq_vqdqn.models.backend import keras, tf
 from tfq_vqdqn.models.call_graph import follow_calls, inputs_of, is_graph
 from tfq_vqdqn.models.circuit_layer import Executor, circuit_layers
+from tfq_vqdqn.models.either_keras import users_model
 from tfq_vqdqn.models.keras_internals import all_layers
 from tfq_vqdqn.models.lstm import RecurrentModel
 from tfq_vqdqn.rl.spaces.window import Window
 
 # These make a sequence out of one flat observation, such as stacked frames.
-_MAKE_SEQUENCES = keras.layers.Reshape, keras.layers.RepeatVector, keras.layers.Embedding, keras.layers.Lambda
+_MAKE_SEQUENCES = "Reshape", "RepeatVector", "Embedding", "Lambda"
 
 
 class Unrolling(NamedTuple):
@@ -30,8 +31,8 @@ class Unrolling(NamedTuple):
     gives_memory: bool = False
 
 
-def recurrent_layers(model: keras.layers.Layer) -> list[keras.layers.RNN]:
-    return [layer for layer in all_layers(model) if isinstance(layer, keras.layers.RNN)]
+def recurrent_layers(model: keras.layers.Layer) -> list[Any]:
+    return [layer for layer in all_layers(users_model(model)) if _derives_from(layer, "RNN")]
 
 
 def is_recurrent(model: keras.Model) -> bool:
@@ -42,7 +43,13 @@ def is_recurrent(model: keras.Model) -> bool:
         return False
     if inputs := getattr(model, "inputs", None):
         return inputs[0].shape.rank > 2 and (inputs[0].shape[1] is None or any(layer.stateful for layer in layers))
-    return is_graph(model) and not any(isinstance(layer, _MAKE_SEQUENCES) for layer in all_layers(model))
+    own = users_model(model)
+    return _derives_from(own, "Sequential") and not any(_derives_from(one, *_MAKE_SEQUENCES) for one in all_layers(own))
+
+
+def _derives_from(layer: Any, *names: str) -> bool:
+    """By name, so that it holds for either version of Keras."""
+    return any(base.__name__ in names for base in type(layer).__mro__)
 
 
 class Unroller(ABC):
@@ -68,6 +75,7 @@ class Unroller(ABC):
 
     def _apply(self, layer: keras.layers.Layer, *arguments: Any, **options: Any) -> Any:
         """Every other layer is given a sequence of one step."""
+        layer = getattr(layer, "keras2_twin", None) or layer
         if isinstance(layer, keras.layers.RNN):
             given = inputs_of(arguments, options)
             if isinstance(given, list | tuple) or options.get("initial_state") is not None:
@@ -77,6 +85,11 @@ class Unroller(ABC):
             return [outputs, *states] if layer.return_state else outputs
         if is_graph(layer) and recurrent_layers(layer):
             return follow_calls(layer, inputs_of(arguments, options), self._apply)
+        if users_model(layer) is not layer:
+            raise ValueError(
+                "a recurrent Keras 3 model may hold LSTM, GRU and SimpleRNN layers without dropout, and Dense, "
+                "activation and circuit layers: build any other with vq.keras"
+            )
         if recurrent_layers(layer):
             raise ValueError(
                 f"{type(layer).__name__} cannot be run one step at a time: "

@@ -583,7 +583,7 @@ class Agent(HasHyperparameters, Summarised, KerasModelFace, ABC):
         return None
 
     def _in_training(self) -> Any:
-        """What has the `act` and `learn` that the training loop calls."""
+        """What has the `act`, `learn` and `end_episode` that the training loop calls."""
         return self
 
     def _circuits(self) -> list[Any]:

@@ -44,6 +44,9 @@ class TrainingMemory:
             )
         )
 
+    def end_episode(self, episode: Episode) -> float | None:
+        return self._agent.end_episode(replace(episode, state=_as_pair(episode.state)[1]))
+
 
 def convert_windows(episodes: list[Episode], function: Callable[[np.ndarray], np.ndarray]) -> None:
     """Applies a function to the window that each episode in training holds."""

@@ -143,7 +143,7 @@ class TrainingLoop:
 
     def _end_episode(self, episode: Episode) -> None:
         with self.agent._lock:
-            loss = self.agent.end_episode(episode)
+            loss = self._algorithm.end_episode(episode)
         if loss is not None:
             self._loss_sum += loss
             self._updates += 1

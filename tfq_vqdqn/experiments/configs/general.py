@@ -60,7 +60,9 @@ def _asks_for_circuit(model: Table) -> bool:
 
 def _default_kind(own: Table, layout: Layout, actions: Actions, is_large: bool) -> str:
     """The algorithm that suits the spaces best; or the next best, if only that one has the user's options."""
-    if isinstance(actions, range):
+    if kind_of(own, "model") == "recurrent":  # what a replay buffer holds of the memory goes stale
+        kinds = ["ppo", "dqn"] if isinstance(actions, range) else ["ppo"]
+    elif isinstance(actions, range):
         kinds = ["ppo", "dqn"] if is_large and not layout.finite else ["dqn"]
     else:
         kinds = ["sac", "ppo"] if isinstance(actions, ContinuousActions) and actions.is_bounded else ["ppo"]

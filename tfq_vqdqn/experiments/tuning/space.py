@@ -99,6 +99,8 @@ def usual_space(config: Config, held: list[str]) -> Space:
             for group, rate in groups.items()
             if group == "critic" or not config.classical_twin
         }
+    if config.has_network and config.model.kind == "recurrent":
+        ranges |= dict(_entries(tables["with_memory"]))
     if config.has_network and not config.classical_twin:
         ranges |= dict(_entries(tables["model"].get(config.model.kind, {})))
         if layers := getattr(config.model, "layers", None):

@@ -48,7 +48,10 @@ class Keras3Model(keras.Model):
 
     def build(self, input_shape: Any) -> None:
         with tf.init_scope():
-            self.stands_for(np.zeros([1, *input_shape[1:]], np.float32))
+            if None in input_shape[1:]:  # sequences of any length
+                self.stands_for.build(tuple(input_shape))
+            else:
+                self.stands_for(np.zeros([1, *input_shape[1:]], np.float32))
             self._finish_building()
 
     def _finish_building(self) -> None:
@@ -201,6 +204,7 @@ _SHARED_ACTIVATIONS = {
     keras3.activations.get(name): name
     for name in ("linear", "relu", "tanh", "sigmoid", "elu", "selu", "gelu", "swish", "softplus", "softsign")
 }
+_RECURRENT_LAYERS = keras3.layers.LSTM, keras3.layers.GRU, keras3.layers.SimpleRNN
 _MERGING_LAYERS = keras3.layers.Add, keras3.layers.Multiply, keras3.layers.Concatenate
 
 
@@ -213,12 +217,23 @@ def _has_twin(circuit: Any) -> bool:
 def _computes_as_its_twin(layer: Any) -> bool:
     """Only exact types count, since a subclass may compute anything."""
     kind = type(layer)
-    if kind not in (Keras3Circuit, keras3.layers.Dense, keras3.layers.Activation, keras3.layers.ReLU, *_MERGING_LAYERS):
+    if kind not in (
+        Keras3Circuit,
+        keras3.layers.Dense,
+        keras3.layers.Activation,
+        keras3.layers.ReLU,
+        *_MERGING_LAYERS,
+        *_RECURRENT_LAYERS,
+    ):
         return False
     if layer.dtype_policy.name != "float32" or layer.activity_regularizer or getattr(layer, "lora_enabled", False):
         return False
     if kind is Keras3Circuit:
         return _has_twin(layer)
+    if kind in _RECURRENT_LAYERS:
+        special = layer.dropout, layer.recurrent_dropout, layer.go_backwards, layer.return_state, layer.stateful
+        if any(special) or getattr(layer, "recurrent_activation", layer.activation) not in _SHARED_ACTIVATIONS:
+            return False
     return not hasattr(layer, "activation") or layer.activation in _SHARED_ACTIVATIONS
 
 
@@ -234,6 +249,21 @@ def _new_twin(layer: Any, **options: Any) -> keras.layers.Layer:
         twin.kernel, twin.bias = layer.kernel.value, layer.bias.value if layer.use_bias else None
         twin.built = True
         return twin
+    if type(layer) in _RECURRENT_LAYERS:
+        return _recurrent_twin(layer, **options)
     if type(layer) is keras3.layers.Activation:
         return keras.layers.Activation(_SHARED_ACTIVATIONS[layer.activation], **options)
     return getattr(keras.layers, type(layer).__name__)(**layer.get_config() | options)
+
+
+def _recurrent_twin(layer: Any, **options: Any) -> keras.layers.Layer:
+    """Both versions lay out a cell's weights alike."""
+    own = layer.cell
+    settings = {name: getattr(own, name) for name in ("units", "use_bias", "reset_after") if hasattr(own, name)}
+    for name in ("activation", "recurrent_activation"):
+        if hasattr(own, name):
+            settings[name] = _SHARED_ACTIVATIONS[getattr(own, name)]
+    cell = getattr(keras.layers, type(own).__name__)(**settings, dtype="float32")
+    cell.kernel, cell.recurrent_kernel = own.kernel.value, own.recurrent_kernel.value
+    cell.bias, cell.built = own.bias.value if own.use_bias else None, True
+    return keras.layers.RNN(cell, return_sequences=layer.return_sequences, **options)
