@@ -104,6 +104,7 @@ class Biased(vq.Agent):
 
     bias: float = 5.0
 
+    samples_actions = True
     search_space: ClassVar = {"bias": [0.0, 4.0]}
 
     def setup(self):

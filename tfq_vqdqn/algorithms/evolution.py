@@ -45,7 +45,6 @@ class EvolutionStrategy(vq.NetworkAgent, kind="es"):
     population: Annotated[Count, Field(le=4096)] = 16
     sigma: Positive = 0.1
 
-    is_deterministic = True
     needs_gradients = False
     takes_memory = False  # the memory would be carried on by other weights than the member's
     search_space: ClassVar = {"population": [4, 8, 16, 32, 64], "sigma": {"low": 0.01, "high": 1.0, "log": True}}

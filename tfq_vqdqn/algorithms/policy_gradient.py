@@ -62,6 +62,8 @@ class PolicyGradient(vq.CriticAgent):
     inverse_temperature: Positive = 1.0
     log_std: Number = 0.0
 
+    samples_actions = True
+
     @classmethod
     def weight_groups(cls, options: Any, actions: Any) -> list[str]:
         groups = [] if options.critic == "none" else ["critic"]

@@ -53,6 +53,8 @@ class SAC(vq.CriticAgent, vq.ReplayAgent, kind="sac"):
     scale_rewards: bool = True
 
     action_kinds = ("continuous",)
+    samples_actions = True
+    takes_memory = False
     search_space: ClassVar = {
         "gamma": [0.8, 0.9, 0.95, 0.98, 0.99, 0.995],
         "batch_size": [32, 64, 128],

@@ -22,7 +22,11 @@ class CellTranslation(Translation, Unroller):
 
     def call_cell(self, cell: keras.layers.Layer, inputs: Values, states: list[Values]) -> tuple[Values, list[Values]]:
         layers = keras.layers
-        own = {layers.LSTMCell: self._lstm, layers.GRUCell: self._gru, layers.SimpleRNNCell: self._simple}
+        own: dict[type, Any] = {
+            layers.LSTMCell: self._lstm,
+            layers.GRUCell: self._gru,
+            layers.SimpleRNNCell: self._simple,
+        }
         if type(cell) not in own:
             outputs, *states = self.apply(_traced(cell, len(inputs.numbers)), [inputs, *states])
             return outputs, states

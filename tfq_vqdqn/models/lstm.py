@@ -130,7 +130,12 @@ class QuantumLSTM(RecurrentModel):
         name: str = "quantum_lstm",
         **options: Any,
     ) -> None:
-        shared = {"init_spread": init_spread, "engine": engine, "device": device, "trainable": not frozen}
+        shared: dict[str, Any] = {
+            "init_spread": init_spread,
+            "engine": engine,
+            "device": device,
+            "trainable": not frozen,
+        }
         gates = [CircuitLayer(circuit, name=gate, dtype="float32", **shared) for gate in _GATES]
         super().__init__(encoding, QuantumLSTMCell(gates), outputs, head, name=name, **options)
         self.initialize(seed)

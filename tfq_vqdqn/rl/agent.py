@@ -127,7 +127,7 @@ class Agent(HasHyperparameters, Summarised, KerasModelFace, ABC):
     takes_loss: ClassVar[bool] = False
     takes_device: ClassVar[bool] = False  # whether `outputs` uses its `device`
     gives_q_values: ClassVar[bool] = False
-    is_deterministic: ClassVar[bool] = False  # whether it is a policy that never samples its actions
+    samples_actions: ClassVar[bool] = False  # whether its policy is to draw actions from `distribution`
     needs_gradients: ClassVar[bool] = True  # whether training differentiates the model
     # What `vq.tune` tries, by hyperparameter: a list, or {"low": ..., "high": ..., "log": ...}. A subclass's entries
     # are added to those of its bases, and None takes one away.

@@ -57,7 +57,7 @@ class Tester:
         with self._opened(config.test_env) as env:
             greedy = agent.evaluate(env, episodes, self.device, steps=self._test_steps)
             sampled = None
-            if with_sampling and not (agent.gives_q_values or agent.is_deterministic):
+            if with_sampling and agent.samples_actions:
                 sampled = agent.evaluate(env, episodes, self.device, steps=self._test_steps, sample=True).mean_return
         return {
             "mean_return": greedy.mean_return,
@@ -72,7 +72,8 @@ class Tester:
 
     def random_play(self) -> dict[str, Any]:
         """The level that the final test must beat."""
-        if not (played := self._endless_episode(self._config.test_env)):
+        played = self._endless_episode(self._config.test_env)
+        if played is None:
             with self._make_env.of(self._config.test_env)() as env:
                 played = self._play_randomly(env, _RANDOM_EPISODES, self._agent.seed, self._test_steps // 2)
         return {"mean_return": played.mean_return, "interval": played.interval, "episodes": len(played.returns)}

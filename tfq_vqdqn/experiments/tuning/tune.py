@@ -115,8 +115,8 @@ def tune(
         start = load_table(start, {"test.steps": _TEST_STEPS})
     if twin and not start_config.quantum:
         raise ValueError("twin: a classical twin is matched to a circuit, and this config trains none")
-    if options.sampled and start_config.algorithm.gives_q_values:
-        raise ValueError(f"search.sampled: a {start_config.agent.kind} agent has Q-values, and no policy to sample")
+    if options.sampled and not start_config.algorithm.samples_actions:
+        raise ValueError(f"search.sampled: a {start_config.agent.kind} agent has no policy to sample")
     space = _space(start, own, held, options)
     manifest.check_holds_a_search(out)
 

@@ -66,7 +66,7 @@ def policy_picture(agent: "Agent", env: gym.Env) -> Figure | None:
 
 
 def _quantity(agent: "Agent") -> str:
-    return "Q-value" if agent.gives_q_values else "logit"
+    return "Q-value" if agent.gives_q_values else "logit" if agent.samples_actions else "output"
 
 
 def _greedy_steps(agent: "Agent", env: gym.Env, **length: Any) -> tuple[np.ndarray, list[Any]]:

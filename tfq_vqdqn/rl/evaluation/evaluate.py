@@ -47,9 +47,7 @@ def evaluate(
     """See `Agent.evaluate`. A `stand_in` plays in the agent's place."""
     length = _Length(episodes=episodes, max_steps=max_steps, steps=steps)
     agent._check_device(device)
-    if sample and agent.gives_q_values:
-        raise ValueError(f"sample=True draws from a policy's distribution, and {type(agent).__name__} has Q-values")
-    if sample and agent.is_deterministic:
+    if sample and not agent.samples_actions:
         raise ValueError(f"sample=True draws from a policy's distribution, and {type(agent).__name__} is deterministic")
     first_seed = derive_seed(agent.seed if seed is None else resolve_seed(seed), "evaluation")
     with ExitStack() as stack:

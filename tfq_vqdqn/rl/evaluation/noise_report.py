@@ -61,7 +61,7 @@ class NoiseReport:
         self._ideal = agent._predictor(None)[0](features)
         self._find_noisy = agent._noisy_outputs(features, device, measured)
         self._is_discrete = isinstance(agent.actions, range)
-        self._distribution = None if agent.gives_q_values or agent.is_deterministic else agent.distribution
+        self._distribution = agent.distribution if agent.samples_actions else None
         placements = [device.runner(circuit).placement for circuit in agent._circuits()]
         self.placement = max(placements, key=lambda placement: placement.depth, default=None)
 
