@@ -83,7 +83,7 @@ class AcceleratedQNode(qml.QNode):
     """What `accelerate` returns. As it is a QNode, `qml.draw`, `qml.specs` and `qml.qnn.TorchLayer` take it."""
 
     def __init__(self, qnode: qml.QNode) -> None:
-        vars(self).update(vars(copy.copy(qnode)))
+        self.__dict__.update(vars(copy.copy(qnode)))
         self.slow_because: str | None = None
         self._recordings = _Cache()
         self._attribute_names: list[str] = []

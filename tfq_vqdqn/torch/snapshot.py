@@ -78,7 +78,7 @@ class Snapshot:
 
     def _visit(self, value: Any) -> None:
         kind = type(value)
-        describe = _describer(kind)
+        describe = _describer(kind)  # type: ignore[arg-type]  # mypy takes classes for unhashable
         if describe is None:
             self._parts += kind, value
         elif id(value) in self._seen:
@@ -226,7 +226,7 @@ def _describer(kind: type) -> Callable[[Snapshot, Any], None] | None:
         return None
     if issubclass(kind, type):
         return Snapshot._class
-    if issubclass(kind, qml.operation.Operator) and _is_pure(kind):
+    if issubclass(kind, qml.operation.Operator) and _is_pure(kind):  # type: ignore[arg-type]
         return Snapshot._operator
     return Snapshot._instance
 

@@ -35,7 +35,7 @@ class Keras3Model(keras.Model):
 
     def __init__(self, model: Any) -> None:
         super().__init__(name=model.name, autocast=False)
-        vars(self)["stands_for"] = model  # hidden from Keras 2, which would take it for one of its own layers
+        self.__dict__["stands_for"] = model  # hidden from Keras 2, which would take it for one of its own layers
         self.keras2_twin: keras.Model | None = None
         self._twin_layers: dict[str, keras.layers.Layer] = {}
         _adapted_models[id(model)] = self
