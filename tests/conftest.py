@@ -1,9 +1,11 @@
+import gc
 import subprocess
 import sys
 from concurrent.futures import Executor, Future
 from contextlib import contextmanager
 
 import cloudpickle
+import forked
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ import tfq_vqdqn as vq
 from tfq_vqdqn.experiments.studies import pools
 from tfq_vqdqn.models.engines import has_tfq
 
+gc.set_threshold(100_000)  # by default, collections take a quarter of the time of an import
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -79,9 +82,9 @@ def python(code, **options):
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, **options)
 
 
-def vqdqn(*arguments, **options):
-    command = [sys.executable, "-m", "tfq_vqdqn.cli", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, **options)
+def vqdqn(*arguments, cwd=None):
+    words = ["vqdqn", *map(str, arguments)]
+    return forked.run(f"import sys; sys.argv = {words!r}; from tfq_vqdqn.cli.__main__ import main; main()", cwd)
 
 
 class Scripted(gym.Env):

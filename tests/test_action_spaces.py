@@ -24,7 +24,7 @@ LARGEST = np.finfo(np.float32).max
 def test_actions_with_odd_bounds_are_learned(space, centre, wrapper):
     env = wrapper(Follow(space, centre))
     agent = small_ppo(env, gamma=0.0)
-    agent.fit(env, steps=5000, verbose=0)
+    agent.fit(env, steps=5000, callbacks=[vq.GreedyEvaluation(every=50, episodes=3)], verbose=0)
     assert agent.evaluate(env).mean_return > -3  # the best constant action gets -5
 
 

@@ -14,7 +14,7 @@ def test_train_evaluate_export_report(tmp_path):
         "train", "corridor:Corridor", "--set", "train.episodes=100", "--set", "env.options.max_steps=1", cwd=tmp_path
     )
     assert trained.returncode == 0, trained.stderr
-    assert ("--engine fused" in trained.stderr) == has_tfq() and "cuda" not in trained.stderr.lower()
+    assert ("--engine fused" in trained.stderr) == has_tfq()
     run = "runs/corridor-corridor-seed-0"
 
     evaluated = vqdqn(

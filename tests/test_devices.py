@@ -225,7 +225,7 @@ def test_a_device_that_cannot_be_saved_is_not_silently_dropped(agent, lake, tmp_
 def test_limits_and_costs_are_stated_at_compile(lake):
     with pytest.raises(ValueError, match=r"9 qubits.*limits are 8"):
         make_agent(lake, model={"qubits": 9}, compiled={"device": vq.Device.uniform(0.01)})
-    with pytest.warns(UserWarning, match=r'250 circuits.*engine="fused"'):
+    with pytest.warns(UserWarning, match=r'48 more circuits.*engine="fused"'):
         make_agent(lake, "tfq", compiled={"device": vq.Device("valencia")})
 
 

@@ -259,7 +259,7 @@ def test_the_kernel_and_tensorflow_make_the_same_dqn_updates(reference):
 def test_training_resumes_exactly_from_the_middle_of_an_episode(tmp_path, kind, model, options):
     agent = learner(kind, model(), **{key: value() if callable(value) else value for key, value in options.items()})
     path = tmp_path / "agent.keras"
-    save = keras.callbacks.LambdaCallback(on_batch_end=lambda step, logs: step == 53 and agent.save(path))
+    save = keras.callbacks.LambdaCallback(on_batch_end=lambda step, logs: agent.steps == 54 and agent.save(path))
     agent.fit(lambda: Recall(7), steps=120, callbacks=[save], verbose=0)
     loaded = vq.load(path)
     loaded.fit(lambda: Recall(7), steps=120 - loaded.steps, verbose=0)

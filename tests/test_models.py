@@ -171,7 +171,7 @@ def test_actions_may_outnumber_qubits():
 @pytest.mark.parametrize(
     ("env", "options", "cause"),
     [
-        (Scripted(actions=spaces.MultiBinary(2)), {}, "not supported"),
+        (Scripted(actions=spaces.Text(2)), {}, "not supported"),
         (Scripted(spaces.Box(0, 255, (84, 84, 3), np.uint8)), {}, "image"),
         (Scripted(spaces.Text(4)), {}, "not supported"),
         (gym.make("CartPole-v1"), {"encoding": "basis"}, "Box"),
@@ -213,7 +213,7 @@ def test_own_circuit_binds_by_name_and_survives_saving(lake, tmp_path, engine):
 @pytest.mark.parametrize(
     ("operation", "name"),
     [
-        (cirq.measure(GRID[0]), "MeasurementGate"),
+        ([cirq.measure(GRID[0]), cirq.X(GRID[0])], "(?i)measure"),
         (cirq.depolarize(0.1)(GRID[0]), r"DepolarizingChannel.*vq\.Device"),
         (cirq.rx(sympy.floor(t))(GRID[0]), "floor"),
         (cirq.rx(sympy.I * t)(GRID[0]), "real"),

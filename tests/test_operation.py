@@ -129,7 +129,7 @@ def test_a_hybrids_kernel_update_is_that_of_the_tensorflow_loss(options, device)
     assert (on_kernels[1] == 0).sum() >= 18 * ("frozen" in options)
 
 
-def test_a_functional_chain_takes_the_kernels_and_a_branch_the_operation():
+def test_a_functional_chain_takes_the_kernels_and_dropout_the_operation():
     def path(build):
         agent = vq.DQN(keras.Model(inputs := keras.Input(2), build(inputs)), batch_size=2)
         agent.compile()
@@ -137,7 +137,7 @@ def test_a_functional_chain_takes_the_kernels_and_a_branch_the_operation():
         return agent.engine, agent.path
 
     assert path(lambda x: keras.layers.Dense(2)(layer()(keras.layers.Dense(2)(x)))) == ("fused", "kernels")
-    assert path(lambda x: keras.layers.Add()([x, layer()(x)])) == ("fused", "operation")
+    assert path(lambda x: keras.layers.Dropout(0.1)(layer()(x))) == ("fused", "operation")
 
 
 def test_a_hybrid_learns_saves_plays_under_noise_and_exports(tmp_path):

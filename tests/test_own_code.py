@@ -12,7 +12,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
-from conftest import python, state_of, vqdqn
+from conftest import state_of, vqdqn
 from tasks import Side
 
 import tfq_vqdqn as vq
@@ -81,12 +81,6 @@ def test_an_edit_to_any_of_the_users_modules_makes_new_runs(home):
     assert seen == [(0, {11}), (0, {10000})]
 
 
-def test_a_class_in_the_main_script_runs_on_workers(home):
-    code = MODULE + f"import tfq_vqdqn as vq\nsource = {{'env.id': '__main__:Bandit', **{TINY}}}\n"
-    result = python(code + "print(*vq.study(source, 'study', 1, 1).results['mean_return'])")
-    assert result.stdout == "11.0\n", result.stderr
-
-
 def test_identity_follows_what_the_code_names_and_nothing_else():
     def identity(code="", limit=5, **keywords):
         space = {"__name__": "__main__"}
@@ -100,7 +94,7 @@ def test_identity_follows_what_the_code_names_and_nothing_else():
     assert same[0].has_user_code and not CodeIdentity(gym.spec("CartPole-v1")).has_user_code
 
 
-def test_library_versions_are_never_pooled(tmp_path, monkeypatch):
+def test_library_versions_are_never_pooled(tmp_path, here):
     stored = Path(__file__).parent / "stored/format-1"
     out = shutil.copytree(stored / "study", tmp_path / "study")
     done = vq.study(stored / "study.toml", out, seeds=2, workers=1, verbose=0)

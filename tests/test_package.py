@@ -27,7 +27,7 @@ def test_imports_point_one_way():
     assert result.returncode == 0, result.stdout.decode()
 
 
-ADAPTERS = {"keras_internals.py", "aer_internals.py", "kernel_cache.py", "backend.py"}
+ADAPTERS = {"keras_internals.py", "aer_internals.py", "optimizer_internals.py", "kernel_cache.py", "backend.py"}
 # These have an underscore, but their libraries document them.
 DOCUMENTED = {
     *("_replace", "_asdict", "_fields", "_field_defaults", "_exit"),  # the standard library
@@ -36,6 +36,7 @@ DOCUMENTED = {
 }
 # These are private, and have no public equivalent.
 TOLERATED = {"_at_fork_reinit", "_max_episode_steps"}
+OWN_OBJECTS = {"self", "super()", "Agent", "agent", "self.agent", "self._agent", "self.model"}
 PRIVATE_MODULES = re.compile(r"(tensorflow\.python|(tf_)?keras\.src)\b|.*(^|\.)_[a-zA-Z]")
 
 
@@ -69,15 +70,11 @@ def names_defined(tree):
 
 
 def foreign_private_names(source, inherited=()):
-    """What a module uses and does not define. On `self` it may also use `inherited`, the package's own names."""
+    """What a module uses and does not define. On `self` or an agent it may also use the package's own names."""
     tree = ast.parse(source)
     defined = set(names_defined(tree))
     for node in ast.walk(tree):
-        if (
-            isinstance(node, ast.Attribute)
-            and ast.unparse(node.value) in ("self", "super()")
-            and node.attr in inherited
-        ):
+        if isinstance(node, ast.Attribute) and ast.unparse(node.value) in OWN_OBJECTS and node.attr in inherited:
             node.attr = "inherited"
     return set(private_names_used(tree)) - defined - DOCUMENTED
 
@@ -86,7 +83,7 @@ def foreign_private_names(source, inherited=()):
     "source",
     [
         "model._layers",
-        "self._build_learning_rate(rate)",
+        "self._set_hyper(rate)",
         "getattr(model, '_layers', None)",
         "hasattr(model, '_layers')",
         "import tensorflow.python.eager",
@@ -140,7 +137,7 @@ def test_keras_3_gets_one_sentence():
     assert "import tfq_vqdqn before" in result.stderr.splitlines()[-1]
 
 
-def test_a_wheel_trains_where_nothing_can_be_cached(tmp_path):
+def test_a_wheel_has_its_data_files_and_compiles_where_nothing_can_be_cached(tmp_path):
     source = tmp_path / "source"
     shutil.copytree(ROOT / "tfq_vqdqn", source / "tfq_vqdqn", ignore=shutil.ignore_patterns("__pycache__"))
     for path in filter(Path.is_file, ROOT.iterdir()):
@@ -159,13 +156,13 @@ def test_a_wheel_trains_where_nothing_can_be_cached(tmp_path):
         }
         assert data <= set(wheel.namelist())
     # Files in place of the cache folders stop even root from writing there.
-    for blocked in (
-        site / "tfq_vqdqn/models/training/__pycache__",
-        site / "tfq_vqdqn/quantum/simulator/__pycache__",
-        tmp_path / "cache",
-    ):
+    for blocked in (site / "tfq_vqdqn/rl/buffers/__pycache__", tmp_path / "cache"):
         blocked.touch()
-    code = "import tfq_vqdqn as vq\n"
-    code += "print(vq.__file__, vq.train('radio-2', engine='fused', verbose=0).result['mean_return'])"
+    # A replay buffer has kernels that are quick to compile.
+    code = "import numpy as np, tfq_vqdqn as vq\n"
+    code += (
+        "buffer, state = vq.ReplayBuffer(2, 1, 1, 1, 0), np.zeros(1, 'f'); buffer.add(state, 0, 100.0, 0.0, state)\n"
+    )
+    code += "print(vq.__file__, buffer.sample().rewards[0])"
     result = python(code, cwd=site, env={**os.environ, "XDG_CACHE_HOME": str(tmp_path / "cache")})
     assert result.stdout.split() == [str(site / "tfq_vqdqn/__init__.py"), "100.0"], result.stderr

@@ -100,7 +100,7 @@ def test_the_distance_of_two_gaussians_is_their_total_variation():
 @pytest.mark.parametrize(("task", "least"), [(Side, 18.5), (Sides, 17.5), (Aim, -16)])
 def test_each_kind_of_action_is_learned(kind, task, least):
     agent = policy_agent(task(), kind, environments=3)
-    agent.fit(task, steps=12_000, verbose=0)
+    agent.fit(task, steps=12_000, callbacks=[vq.GreedyEvaluation(every=100, episodes=4)], verbose=0)
     assert agent.evaluate(task).mean_return >= least
     assert task.action_space.contains(agent.choose([0.5, 0.5]))
 
@@ -208,7 +208,7 @@ def test_noise_hardware_and_export(tmp_path, monkeypatch):
     assert policy["log_std"] == agent.get_weights()[-1].tolist() != [0]
 
 
-def test_policies_stand_beside_dqn_in_a_study(tmp_path):
+def test_policies_stand_beside_dqn_in_a_study(tmp_path, here):
     variants = {"dqn": {}, "ppo": {"agent.kind": "ppo"}, "twin": {"agent.kind": "reinforce", "classical_twin": True}}
     test = {"episodes": 1, "devices": [{"name": "lima", "simulator": "fused"}]}
     source = {"preset": "default", "env.id": "CartPole-v1", "train.steps": 200, "test": test, "variants": variants}

@@ -230,7 +230,7 @@ def test_a_qiskit_model_saves_loads_runs_under_noise_and_exports(tmp_path):
     assert model.draw().axes
 
 
-def test_a_study_trains_qiskits_and_openqasms_form_of_a_circuit_alike_under_noise(tmp_path):
+def test_a_study_trains_qiskits_and_openqasms_form_of_a_circuit_alike_under_noise(tmp_path, here):
     def build(env, seed, as_text):
         x = [Parameter(f"x{number}") for number in range(4)]
         ansatz = library.real_amplitudes(4, reps=1).assign_parameters([Parameter(f"w{k}") for k in range(8)])

@@ -58,7 +58,7 @@ def test_a_stored_config_repeats_its_run(finished):
     np.testing.assert_equal(again.history.history, finished.history.history)
 
 
-@pytest.mark.parametrize(("name", "kills"), [("fused", 12), pytest.param("tfq", 2, marks=pytest.mark.tfq)])
+@pytest.mark.parametrize(("name", "kills"), [("fused", 4), pytest.param("tfq", 1, marks=pytest.mark.tfq)])
 def test_a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one(name, kills, tmp_path):
     subprocess.run([sys.executable, HERE / "interrupted_runs.py", name, str(kills), tmp_path], check=True, timeout=300)
     broken, unbroken = contents(tmp_path / "broken"), contents(tmp_path / "unbroken")

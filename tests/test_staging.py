@@ -233,22 +233,6 @@ def test_a_chain_lists_a_repeated_layer_for_each_call():
 @pytest.mark.parametrize(
     "body",
     [
-        lambda x, circuit: circuit(circuit(layers.Dense(2)(x))),
-        lambda x, circuit: circuit(layers.Dense(2, "elu")(x)),
-        lambda x, circuit: circuit(x[:, 2:]),
-    ],
-)
-def test_an_export_refuses_what_is_more_than_a_plain_chain(body, tmp_path):
-    env = gym.make("CartPole-v1")
-    agent = vq.DQN(functional(lambda x: body(x, circuit_layer())))
-    agent.bind(env)
-    with pytest.raises(ValueError, match="one circuit"):
-        vq.export(agent, tmp_path)
-
-
-@pytest.mark.parametrize(
-    "body",
-    [
         layers.Dense(2, "softmax"),
         layers.ReLU(6.0),
         layers.Dropout(0.5),

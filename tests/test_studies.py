@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import Peak, Scripted, python
-from distributed import Client, LocalCluster
 from tasks import Side
 from typer.testing import CliRunner
 
@@ -99,6 +98,8 @@ def test_devices_that_differ_only_in_seed_stay_apart(tmp_path):
 
 @contextmanager
 def dask_client(**scheduler):
+    from distributed import Client, LocalCluster  # which TensorFlow Quantum's environment lacks
+
     options = {"n_workers": 1, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with (
         LocalCluster(**options, scheduler_kwargs={"dashboard": False, **scheduler}) as cluster,

@@ -1,11 +1,12 @@
 """The DQN update as one jitted function around a batched q(params, states).
 
 A variant containing "loop1000" runs 1000 updates per call inside lax.scan. One containing "action" also times the
-Q-values of a single state. With "+sac", jax_sac.py takes over.
+Q-values of a single state. With "+sac" or "+lstm", jax_sac.py or jax_lstm.py takes over.
 """
 
 import jax
 import jax.numpy as jnp
+import jax_lstm
 import jax_sac
 from common import DECAY, EPS, GAMMA, LR, NORM_EPS, POOL, measure, timed
 
@@ -36,6 +37,8 @@ def between_dense_layers(circuit, kind):
 def run(peer, w, q):
     if "+sac" in w.variant:
         return jax_sac.run(peer, w, q)
+    if "+lstm" in w.variant:
+        return jax_lstm.run(peer, w, q)
     q = between_dense_layers(q, w.kind) if w.hybrid else q
     penalty = jnp.abs if w.kind == "o" else jnp.square
     p, target, batches = jax.tree.map(jnp.asarray, (w.online, w.target, w.batches))

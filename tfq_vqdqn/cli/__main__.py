@@ -11,6 +11,7 @@ from tfq_vqdqn.cli.arguments import code_flags, command
 from tfq_vqdqn.cli.looking import analyze, devices, presets
 from tfq_vqdqn.cli.many_runs import report, reproduce, study, tune
 from tfq_vqdqn.cli.one_run import evaluate, export, play, train
+from tfq_vqdqn.common.garbage import collect_garbage_less_often
 from tfq_vqdqn.common.user_code import place_in_user_code
 from tfq_vqdqn.experiments.configs.stored import NeedsUserCode
 
@@ -26,6 +27,7 @@ for function in (train, evaluate, play, export, study, tune, report, reproduce, 
 
 
 def main() -> None:
+    collect_garbage_less_often()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # on Windows, a pipe is not UTF-8
     sys.path.append(os.getcwd())  # for the user's code, named as module:Class
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

@@ -1,6 +1,5 @@
 """Runs a study's jobs on a process pool or on Dask, through `concurrent.futures`."""
 
-import gc
 import os
 import signal
 import threading
@@ -15,6 +14,7 @@ from typing import Any, NamedTuple
 import loky
 import psutil
 
+from tfq_vqdqn.common.garbage import collect_garbage_less_often
 from tfq_vqdqn.common.settings import Count, Settings
 from tfq_vqdqn.experiments.studies.worker import Job, failure_files, load_libraries, run_job
 
@@ -28,8 +28,6 @@ _WORKER_ENVIRONMENT = {
     # Loky replaces a worker that grows by this many bytes after its first job. Loading TensorFlow exceeds its default.
     "LOKY_MAX_MEMORY_LEAK_SIZE": "1.5e9",
 }
-# Python's default has the garbage collector walk TensorFlow's objects again and again while they are imported.
-_ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 _MOST_CANCELLATIONS = 10
 
 
@@ -110,7 +108,7 @@ class _ProcessPool(Executor):
 
 
 def _set_up_worker() -> None:
-    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    collect_garbage_less_often()
     # Ctrl-C reaches the whole process group, and the study ends its workers itself.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with, args=[psutil.Process().parent()], daemon=True).start()
