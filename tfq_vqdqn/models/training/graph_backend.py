@@ -13,7 +13,7 @@ from tfq_vqdqn.models.encoded import EncodedModel
 from tfq_vqdqn.models.keras_internals import Graph, drawing_from, weight_penalties
 from tfq_vqdqn.models.model_inputs import copy_of
 from tfq_vqdqn.models.training.optimizer_internals import apply_with_factors
-from tfq_vqdqn.models.training.parts import Loss, Objective, Parts, spec_of, traced_once
+from tfq_vqdqn.models.training.parts import Loss, Objective, Parts, spec_of, traced_once, traced_size
 
 _NOT_FINITE = "the update is not finite"
 _MOST_CACHED_TARGETS = 4096
@@ -71,11 +71,16 @@ class GraphBackend:
         return graph(features, cotangents)[0]
 
     def minimise(self, loss: Loss, inputs: dict[str, np.ndarray], data: dict[str, np.ndarray]) -> float:
-        key = loss, *inputs, *data
-        graph = traced_once(self._graphs, key, lambda: self._training_graph(loss, list(inputs), data))
-        batches = [array for features in inputs.values() for array in self._distinct(features)]
+        arrays = [*(array for features in inputs.values() for array in self._distinct(features)), *data.values()]
+        sized = self._executor.engine == "fused"  # TensorFlow Quantum is too slow to trace, and to gain from it
+        key = loss, *inputs, *data, *(map(traced_size, arrays) if sized else ())
+
+        def trace() -> Graph:
+            return self._training_graph(loss, list(inputs), list(data), [spec_of(array, sized) for array in arrays])
+
+        graph = traced_once(self._graphs, key, trace)
         try:
-            return float(graph(*batches, *data.values())[0])
+            return float(graph(*arrays)[0])
         except tf.errors.InvalidArgumentError as error:
             if _NOT_FINITE not in error.message:
                 raise
@@ -146,8 +151,8 @@ class GraphBackend:
 
         return Graph(blend, [tf.TensorSpec([])])
 
-    def _training_graph(self, loss: Loss, names: list[str], data: dict[str, np.ndarray]) -> Graph:
-        whole, keywords, generator = self._parts.whole, list(data), tf.random.Generator.from_seed(0, "philox")
+    def _training_graph(self, loss: Loss, names: list[str], keywords: list[str], specs: list[tf.TensorSpec]) -> Graph:
+        whole, generator = self._parts.whole, tf.random.Generator.from_seed(0, "philox")
 
         def train(*tensors: tf.Tensor) -> list[tf.Tensor]:
             arguments = iter(tensors)
@@ -172,9 +177,7 @@ class GraphBackend:
                 apply_with_factors(self._optimizer, gradients, self._variables, self._rate_factors)
             return [total]
 
-        rows = [tf.TensorSpec([None], tf.int64)] if self._skips_repeats else []
-        specs = [spec for name in names for spec in (self._features_spec(name), *rows)]
-        return self._graph(train, [*specs, *map(spec_of, data.values())])
+        return self._graph(train, specs)
 
     def _loss_from_objective(self, outputs: dict[str, tf.Tensor]) -> tf.Tensor:
         """A tensor with the value and the gradients that the present NumPy objective gives."""

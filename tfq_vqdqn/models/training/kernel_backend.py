@@ -10,7 +10,7 @@ from tfq_vqdqn.models.backend import keras, tf, value_of
 from tfq_vqdqn.models.keras_internals import Graph
 from tfq_vqdqn.models.staging import Staged
 from tfq_vqdqn.models.training.flat_optimizer import FlatOptimizer, step
-from tfq_vqdqn.models.training.parts import NETWORK, Loss, Objective, Parts, spec_of, traced_once
+from tfq_vqdqn.models.training.parts import NETWORK, Loss, Objective, Parts, spec_of, traced_once, traced_size
 from tfq_vqdqn.models.training.schedules import RateSource
 from tfq_vqdqn.quantum.simulator.simulation import Simulation
 
@@ -85,7 +85,7 @@ class KernelBackend:
         """TensorFlow differentiates the loss alone, for the outputs that the kernels give it."""
 
         def objective(outputs: dict[str, np.ndarray]) -> tuple[float, dict[str, np.ndarray]]:
-            key = loss, *outputs, *data
+            key = loss, *outputs, *data, *map(traced_size, [*outputs.values(), *data.values()])
             graph = traced_once(self._loss_graphs, key, lambda: _loss_and_gradients(loss, outputs, data, self._vectors))
             value, *gradients = graph(*outputs.values(), *data.values())
             return float(value), dict(zip(outputs, gradients, strict=True))
@@ -220,5 +220,5 @@ def _loss_and_gradients(loss: Loss, outputs: dict[str, np.ndarray], data: dict[s
         gradients = tape.gradient(value, watched, unconnected_gradients=tf.UnconnectedGradients.ZERO)
         return [value, *map(tf.convert_to_tensor, gradients)]
 
-    specs = [tf.TensorSpec(array.shape) if name in vectors else spec_of(array) for name, array in outputs.items()]
-    return Graph(differentiate, [*specs, *map(spec_of, data.values())])
+    specs = [tf.TensorSpec(one.shape) if name in vectors else spec_of(one, sized=True) for name, one in outputs.items()]
+    return Graph(differentiate, [*specs, *(spec_of(array, sized=True) for array in data.values())])

@@ -25,7 +25,7 @@ type Loss = Callable[..., Any]
 # From the outputs by name to the loss, and its gradient for each of them.
 type Objective = Callable[[dict[str, np.ndarray]], tuple[float, Mapping[str, np.ndarray]]]
 
-_MOST_TRACED_LOSSES = 32
+_MOST_TRACED_LOSSES = 64
 
 
 class Parts:
@@ -121,6 +121,15 @@ def traced_once[Graph](graphs: dict[Any, Graph], key: Any, trace: Callable[[], G
     return graphs[key]
 
 
-def spec_of(array: np.ndarray) -> tf.TensorSpec:
-    """For arrays like this one, with any batch size."""
-    return tf.TensorSpec([None, *array.shape[1:]] if array.ndim else [], array.dtype)
+def traced_size(array: np.ndarray) -> int | None:
+    """The batch size that a graph for this array is traced for, or None for any size.
+
+    A known size spares TensorFlow many operations on shapes. Only powers of two get one, which bounds the tracing.
+    """
+    return len(array) if array.ndim and len(array).bit_count() == 1 else None
+
+
+def spec_of(array: np.ndarray, sized: bool = False) -> tf.TensorSpec:
+    """For arrays like this one: with any batch size, or if `sized`, with its `traced_size`."""
+    batch = traced_size(array) if sized else None
+    return tf.TensorSpec([batch, *array.shape[1:]] if array.ndim else [], array.dtype)
