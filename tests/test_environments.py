@@ -1,4 +1,5 @@
 import gymnasium as gym
+import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
@@ -56,3 +57,13 @@ def test_radio_refuses_bad_options(options):
 
 def test_lunar_lander_is_there_with_the_box2d_extra():
     assert gym.make("LunarLander-v3").reset(seed=0)[0].shape == (8,)
+
+
+@pytest.mark.parametrize("options", [{}, {"is_slippery": True}, {"desc": ["SSF", "FHG"]}], ids=str)
+def test_the_lake_plays_as_gymnasiums_own_does(options):
+    ours = gym.make("vqdqn/FrozenLake-v0", **options)
+    theirs = gym.make("FrozenLake-v1", **{"is_slippery": False, "reward_schedule": (1.0, -0.2, -0.01), **options})
+    for seed in range(20):
+        assert ours.reset(seed=seed) == theirs.reset(seed=seed)
+        for action in np.random.default_rng(seed).integers(4, size=12).tolist():
+            assert ours.step(action) == theirs.step(action)

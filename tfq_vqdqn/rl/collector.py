@@ -11,7 +11,7 @@ import numpy as np
 
 from tfq_vqdqn.rl.envs.checks import LARGEST_REWARD, checked_step
 from tfq_vqdqn.rl.envs.groups import EnvGroup, EnvList, VectorEnvGroup
-from tfq_vqdqn.rl.envs.masks import Mask, as_mask
+from tfq_vqdqn.rl.envs.masks import Mask, as_mask, mask_in_info
 from tfq_vqdqn.rl.envs.normalisers import Normalisers, RewardMeter, wrapper_stacks
 from tfq_vqdqn.rl.spaces.actions import Actions, ContinuousActions, check_allows_any
 from tfq_vqdqn.rl.spaces.layout import Layout
@@ -116,6 +116,7 @@ class Collector:
         self.started = 0
         self._actions = actions
         self._obeys_masks = obeys_masks and not isinstance(actions, ContinuousActions)
+        self._has_masks_outside_info = any(reader is not mask_in_info for reader in self.envs.mask_readers)
         meters = [RewardMeter(stack) for env in envs for stack in wrapper_stacks(env)]
         self._reward_meters = meters if any(meters) else []
 
@@ -166,7 +167,8 @@ class Collector:
                 self.ended.append(episode)
                 self.running = [other for other in self.running if other is not episode]
             over = episode.ending is not None
-            mask = None if terminated else self._read_mask(index, observation, info, over)
+            may_have_mask = not terminated and (info or self._has_masks_outside_info)
+            mask = self._read_mask(index, observation, info, over) if may_have_mask else None
             encoded, state, cut = next_features[k], states[k], (over or out_of_steps) and not terminated
             transitions.append(
                 Transition(

@@ -32,6 +32,8 @@ class Categorical:
     def sample(self, outputs: np.ndarray, masks: Sequence[Mask], rng: np.random.Generator) -> list[Any]:
         """An action for each row of outputs, by the Gumbel-max trick."""
         noisy_logits = rng.gumbel(size=outputs.shape) + self._factor * outputs
+        if self._single and all(mask is None for mask in masks) and math.isfinite(noisy_logits.sum()):
+            return noisy_logits.argmax(1).tolist()  # the usual case, in one call
         return list(map(self.mode, noisy_logits, masks))
 
     def log_prob_and_entropy(self, outputs: Any, actions: Any, masks: Any, log_std: Any = None) -> tuple[Any, Any]:

@@ -44,6 +44,14 @@ def inline_kernel(function: Callable[..., Any]) -> Any:
     return numba.njit(forceinline=True, **_INNER_OPTIONS)(function)
 
 
+def pasted_kernel(function: Callable[..., Any]) -> Any:
+    """A kernel that Numba pastes into its caller, for a thin layer over large kernels.
+
+    Every kernel that is compiled by itself optimises all that it calls once more, which takes seconds.
+    """
+    return numba.njit(inline="always", **_INNER_OPTIONS)(function)
+
+
 def summing_kernel(function: Callable[..., Any]) -> Any:
     """A kernel whose additions the compiler may reorder, without which it cannot vectorise a sum."""
     return numba.njit(fastmath={"reassoc"}, **_INNER_OPTIONS)(function)

@@ -1,5 +1,6 @@
 """The steps that a policy has taken since its last update."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -33,7 +34,7 @@ class RolloutBuffer:
     """`len` counts the steps that it holds, and `episodes` those among them that ended one."""
 
     def __init__(self, outputs: int) -> None:
-        self._steps: dict[int, list[Rollout]] = {}  # single rows, by environment
+        self._steps: defaultdict[int, list[Rollout]] = defaultdict(list)  # single rows, by environment
         self._all_allowed = np.ones(outputs, bool)
         self._count = self.episodes = 0
 
@@ -41,19 +42,32 @@ class RolloutBuffer:
         return self._count
 
     def add(self, step: Transition, outputs: np.ndarray, log_std: np.ndarray) -> None:
-        own = self._steps.get(step.env)
+        own = self._steps[step.env]
         if step.first and own and not own[-1].done:  # the episode before was abandoned
             own[-1] = own[-1]._replace(done=True)
             self.episodes += 1
         mask = self._all_allowed if step.mask is None else step.mask
-        ends = step.terminated, step.terminated or step.truncated
-        seen = step.observation, step.action, step.reward, step.next_observation
-        self._add(Rollout(*seen, *ends, mask, outputs, log_std, step.env))
+        terminated, done = step.terminated, step.terminated or step.truncated
+        row = (
+            step.observation,
+            step.action,
+            step.reward,
+            step.next_observation,
+            terminated,
+            done,
+            mask,
+            outputs,
+            log_std,
+            step.env,
+        )
+        own.append(Rollout._make(row))
+        self._count += 1
+        self.episodes += done
 
     def take(self, whole_episodes: bool = False) -> Rollout:
         """Removes and returns all steps, or only those of episodes that have ended."""
         held, taken = self._steps, []
-        self._steps, self._count, self.episodes = {}, 0, 0
+        self._steps, self._count, self.episodes = defaultdict(list), 0, 0
         for _, rows in sorted(held.items()):
             end = len(rows)
             while whole_episodes and end and not rows[end - 1].done:
@@ -73,12 +87,12 @@ class RolloutBuffer:
         return _stacked(rows)._asdict() if rows else {}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self._steps, self._count, self.episodes = {}, 0, 0
+        self._steps, self._count, self.episodes = defaultdict(list), 0, 0
         for row in zip(*Rollout(**state), strict=True) if state else ():
             self._add(Rollout(*row))
 
     def _add(self, row: Rollout) -> None:
-        self._steps.setdefault(int(row.envs), []).append(row)
+        self._steps[int(row.envs)].append(row)
         self._count += 1
         self.episodes += bool(row.done)
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import gymnasium as gym
+import numpy as np
 from gymnasium.envs.toy_text.frozen_lake import MAPS, FrozenLakeEnv
 
 
@@ -26,3 +28,22 @@ class FrozenLake(FrozenLakeEnv):
         super().__init__(
             render_mode, map_name=map_name, is_slippery=is_slippery, reward_schedule=reward_schedule, **options
         )
+        self._draws_or_shows = is_slippery or render_mode == "human"
+        self._starts = np.flatnonzero(self.initial_state_distrib).tolist()
+
+    # Gymnasium draws a random number even where there is one outcome, which costs more than a fused update.
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[int, dict[str, Any]]:
+        if len(self._starts) > 1 or self._draws_or_shows:
+            return super().reset(seed=seed, options=options)
+        gym.Env.reset(self, seed=seed)
+        self.s, self.lastaction = self._starts[0], None
+        return self.s, {"prob": 1}
+
+    def step(self, action: Any) -> tuple[int, Any, bool, bool, dict[str, Any]]:
+        outcomes = self.P[self.s][action]
+        if len(outcomes) > 1 or self._draws_or_shows:
+            return super().step(action)
+        probability, self.s, reward, terminated = outcomes[0]
+        self.lastaction = action
+        return int(self.s), reward, terminated, False, {"prob": probability}

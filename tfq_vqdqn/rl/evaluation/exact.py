@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from tfq_vqdqn.rl.envs.lake import FrozenLake
 from tfq_vqdqn.rl.envs.masks import is_masked
 from tfq_vqdqn.rl.envs.wrappers import layers_of
 
@@ -23,7 +24,8 @@ def exact_q_values(env: gym.Env, gamma: float) -> tuple[list[int], np.ndarray] |
     *wrappers, base = layers_of(env)
     plain = all(type(wrapper).__module__ == "gymnasium.wrappers.common" for wrapper in wrappers)
     if any(kind.__module__.startswith(_TOY_TASKS) for kind in type(base).__mro__):  # whose table a subclass may outdate
-        plain &= base.step.__module__.startswith(_TOY_TASKS) and not getattr(base, "fickle_passenger", False)
+        follows_table = base.step.__module__.startswith((_TOY_TASKS, FrozenLake.__module__))
+        plain &= follows_table and not getattr(base, "fickle_passenger", False)
     discrete = all(isinstance(space, gym.spaces.Discrete) for space in (env.observation_space, env.action_space))
     if not (plain and discrete and isinstance(getattr(base, "P", None), Mapping)) or len(base.P) > _MOST_STATES:
         return None

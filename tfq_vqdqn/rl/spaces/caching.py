@@ -26,4 +26,10 @@ def cached(compute: Callable[[list[Any]], Any], layout: Layout) -> Callable[[lis
                 known[key] = result
         return result
 
-    return lambda observations: [look_up(observation) for observation in observations]
+    def look_up_all(observations: list[Any]) -> list[Any]:
+        try:
+            return [known[observation] for observation in observations]
+        except (KeyError, TypeError):
+            return [look_up(observation) for observation in observations]
+
+    return look_up_all
