@@ -109,7 +109,9 @@ def test_losses_and_gradients_are_those_of_stable_baselines3(stable_baselines, e
     draws = [peer.noise[0], *peer.noise]
     agent.rng = SimpleNamespace(standard_normal=lambda *_: draws.pop(0))
 
-    assert agent.policy_loss(peer.batch.observations)[0] == pytest.approx(peer.losses["train/actor_loss"], rel=1e-4)
+    assert agent.policy_gradients(peer.batch.observations)[0] == pytest.approx(
+        peer.losses["train/actor_loss"], rel=1e-4
+    )
     assert agent.update(peer.batch) == pytest.approx(peer.losses["train/critic_loss"], rel=1e-4)
     assert not draws
     for before, after, expected in zip(peer.weights, agent.get_weights(), peer.gradients, strict=True):

@@ -32,18 +32,18 @@ def halves(amplitudes):
 @jax.jit
 @jax.vmap
 def sample(angles, others):
-    slopes = jax.jacrev(lambda angles: (abs(halves(state(angles))) ** 2).sum(2) @ jnp.array([1.0, -1.0]))(angles)
+    gradients = jax.jacrev(lambda angles: (abs(halves(state(angles))) ** 2).sum(2) @ jnp.array([1.0, -1.0]))(angles)
     own = halves(amplitudes := state(angles))
     purity = (abs(own @ own.conj().transpose(0, 2, 1)) ** 2).sum((1, 2)).mean()
-    return slopes, 2 * (1 - purity), abs(jnp.vdot(amplitudes, state(others))) ** 2
+    return gradients, 2 * (1 - purity), abs(jnp.vdot(amplitudes, state(others))) ** 2
 
 
 def analyze():
     draws = np.random.default_rng(0).uniform(0, 2 * np.pi, (samples // CHUNK, 2, CHUNK, layers, qubits, 2))
-    slopes, entanglement, fidelities = map(np.concatenate, zip(*(sample(*pair) for pair in draws), strict=True))
+    gradients, entanglement, fidelities = map(np.concatenate, zip(*(sample(*pair) for pair in draws), strict=True))
     counts, edges = np.histogram(fidelities, BINS, (0, 1))
     haar, shares = -np.diff((1 - edges) ** (2**qubits - 1))[counts > 0], counts[counts > 0] / samples
-    return [float(value) for value in (slopes.var(0).mean(), entanglement.mean(), shares @ np.log(shares / haar))]
+    return [float(value) for value in (gradients.var(0).mean(), entanglement.mean(), shares @ np.log(shares / haar))]
 
 
 times = []

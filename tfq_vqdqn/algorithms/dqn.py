@@ -9,7 +9,8 @@ from pydantic import Field
 import tfq_vqdqn as vq
 from tfq_vqdqn import Count, Share, Whole
 
-_IN_KERNEL = ("update", "td_targets", "loss", "q_values")
+# `FusedUpdate` does the work of these methods in compiled code, so it must stand aside if one is overridden.
+_FUSED_METHODS = ("update", "td_targets", "loss", "q_values")
 
 
 class DQN(vq.NetworkAgent, vq.ReplayAgent, vq.ValueAgent, kind="dqn"):
@@ -30,7 +31,7 @@ class DQN(vq.NetworkAgent, vq.ReplayAgent, vq.ValueAgent, kind="dqn"):
         n_step: How many rewards are summed before bootstrapping.
         warmup: Steps before the first update. Updates also wait until the buffer holds more than a batch.
         update_every: Steps between updates.
-        cut_returns: Whether n-step sums stop before a random action, so that it is not held against the earlier ones.
+        cut_returns: Whether an n-step return ends before an exploratory action, as in Watkins's Q(λ).
         gap: Advantage learning: each target is lowered by this share of its action's distance from the best. The
             policy and the best values stay as they are, and the gaps between actions grow by 1 / (1 - gap).
         longest_run: A random action is repeated for up to this many steps (εz-greedy, Dabney et al. 2021). That
@@ -83,8 +84,7 @@ class DQN(vq.NetworkAgent, vq.ReplayAgent, vq.ValueAgent, kind="dqn"):
         from tfq_vqdqn.algorithms.dqn_fused import FusedUpdate
 
         super().on_change()
-        # The kernel is a faster `update` as this class has it, and of no use to a subclass that changes it.
-        unchanged = all(getattr(type(self), name) is getattr(DQN, name) for name in _IN_KERNEL)
+        unchanged = all(getattr(type(self), name) is getattr(DQN, name) for name in _FUSED_METHODS)
         unchanged &= type(self.buffer) in (vq.ReplayBuffer, vq.PrioritizedReplayBuffer)
         self._fused = FusedUpdate.of(self.learner, self.options) if unchanged else None
 
@@ -144,13 +144,16 @@ class DQN(vq.NetworkAgent, vq.ReplayAgent, vq.ValueAgent, kind="dqn"):
         return super().predict(observations, device) * self.reward_unit
 
     def hardware_cost(self, evaluation_steps: int) -> int:
+        """An upper bound, since it counts a forward pass for the random actions too."""
         updates = int(self.optimizer.iterations.numpy()) if self.optimizer else 0
         return updates * self._circuits_per_update() + self.cost_of_reading(self.steps + evaluation_steps).circuits
 
     def cost_of_training(self, steps: int) -> "vq.Estimate":
-        first = max(self.steps, self.warmup, self.steps + self.batch_size - self.buffer.added)
-        updates = max(0, (self.steps + steps) // self.update_every - first // self.update_every)
-        greedy = round(sum(1 - self.exploration(self.steps + k, self.episodes) for k in range(min(steps, 10**5))))
+        last_step_without_update = max(self.steps, self.warmup, self.steps + self.batch_size - self.buffer.added)
+        updates = max(0, (self.steps + steps) // self.update_every - last_step_without_update // self.update_every)
+        # Only greedy actions run the circuit. For a long budget, a sample of its steps gives their share.
+        sampled = range(self.steps, self.steps + steps, 1 + steps // 10**5)
+        greedy = round(sum(1 - self.exploration(step, self.episodes) for step in sampled) * sampled.step)
         jobs_each, circuits_each = 3 + self.double + self.prioritized, self._circuits_per_update()
         circuits = updates * circuits_each + self.cost_of_reading(greedy).circuits
         tip = f"Each update takes {jobs_each} jobs and {circuits_each:,} circuits."
@@ -158,15 +161,18 @@ class DQN(vq.NetworkAgent, vq.ReplayAgent, vq.ValueAgent, kind="dqn"):
 
     def _remember(self, step: vq.Transition, options: Any) -> None:
         buffer, scale, after = self.buffer, self.reward_scale, step.next_observation
-        if options.scale_rewards and not scale.settled and (change := scale.add(step.reward, self.steps)) != 1:
-            buffer.rewards[: len(buffer)] *= change
+        if options.scale_rewards and not scale.settled:
+            conversion = scale.add(step.reward, self.steps)
+            if conversion != 1:  # the unit has changed, and the stored rewards must follow
+                buffer.rewards[: len(buffer)] *= conversion
         if options.n_step == 1:
             discount = 0.0 if step.terminated else options.gamma
             buffer.add(
                 step.observation, step.action, step.reward / scale.size, discount, after, step.next_mask, step.mask
             )
             return
-        cut = options.cut_returns and self.explorer.next_is_random(step.next_state)
+        explorer_state = step.next_state
+        cut = options.cut_returns and self.explorer.next_is_random(explorer_state)
         for first, total, discount in self.returns.add(step, options.n_step, options.gamma, cut):
             buffer.add(first.observation, first.action, total / scale.size, discount, after, step.next_mask, first.mask)
 
@@ -176,10 +182,10 @@ class DQN(vq.NetworkAgent, vq.ReplayAgent, vq.ValueAgent, kind="dqn"):
         return taken - (targets - self.gap * (best - taken))
 
     def _weighted_loss(self, outputs: dict[str, Any], weights: Any, **data: Any) -> Any:
-        """The value of `loss`, with each transition's gradient multiplied by its weight, whatever that loss is."""
+        """Applies prioritized replay's importance weights to any `loss`. Its value stays, and its gradients scale."""
         q, constant = outputs["network"], vq.tf.stop_gradient(outputs["network"])
         return self.loss(outputs | {"network": constant + weights[:, None] * (q - constant)}, **data)
 
     def _circuits_per_update(self) -> int:
-        reading, shifting = self.learner.circuits_per_sample()
-        return self.batch_size * ((2 + self.double + self.prioritized) * reading + shifting)
+        forward, shifts = self.learner.circuits_per_sample()
+        return self.batch_size * ((2 + self.double + self.prioritized) * forward + shifts)

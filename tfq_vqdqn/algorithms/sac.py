@@ -21,7 +21,7 @@ class SAC(vq.CriticAgent, vq.ReplayAgent, kind="sac"):
     actor, the critics and the temperature; `learning_rates` may name "log_std", "critic" and "log_temperature". The
     gradients are worked out by hand, which is several times faster than a call of TensorFlow.
 
-    To change it, override `td_targets` or `policy_loss`. `Agent` and `ReplayAgent` describe the other arguments.
+    To change it, override `td_targets` or `policy_gradients`. `Agent` and `ReplayAgent` describe the other arguments.
 
     Args:
         model: The actor. It gives the Gaussian's means.
@@ -36,7 +36,8 @@ class SAC(vq.CriticAgent, vq.ReplayAgent, kind="sac"):
         longest_run: A random action of the warm-up is held for up to this many steps: for n or more with probability
             1 / n. That reaches goals which single random steps do not.
         scale_rewards: Whether the critics learn values in units of `agent.value_unit`, the root mean square of the
-            rewards so far, so that their size does not matter.
+            rewards so far, so that their size does not matter. The temperature is in that unit too. The unit keeps
+            changing, ever more slowly, and the critics follow it by learning.
     """
 
     critic: Literal["network", "circuit"] = "network"
@@ -81,6 +82,7 @@ class SAC(vq.CriticAgent, vq.ReplayAgent, kind="sac"):
         self.returns = vq.NStepReturns()
         self.squared_rewards = 0.0
         inputs = self.encoding.width + len(self.actions)
+        # `self.critic` is the user's own Keras model or None, whereas `self.options.critic` names a kind.
         self.learner.add_model("critic", self.critic or self.make_critic(inputs), inputs)
         self.learner.add_variable("log_std", np.zeros(len(self.actions)))
         self.learner.add_variable("log_temperature", [math.log(self.temperature)])
@@ -109,7 +111,7 @@ class SAC(vq.CriticAgent, vq.ReplayAgent, kind="sac"):
         """During the warm-up, the state is a random action and the number of further steps for which it is held."""
         if self.steps >= self.options.warmup:
             return self.distribution.sample(self.learner.outputs(observations), masks, self.rng), states
-        states = [(state[0], state[1] - 1) if state and state[1] else self._random_run() for state in states]
+        states = list(map(self._next_random_action, states))
         return [action for action, _ in states], states
 
     def learn(self, step: vq.Transition) -> float | None:
@@ -125,7 +127,7 @@ class SAC(vq.CriticAgent, vq.ReplayAgent, kind="sac"):
 
     def update(self, batch: "vq.Batch") -> float:
         """One step of the optimizer on a batch. Returns half the sum of the critics' mean squared errors."""
-        gradients = self.policy_loss(batch.observations)[1]
+        gradients = self.policy_gradients(batch.observations)[1]
         targets, size = self.td_targets(batch)[:, None], len(batch.rewards)
         td_errors = []
 
@@ -145,12 +147,12 @@ class SAC(vq.CriticAgent, vq.ReplayAgent, kind="sac"):
         q = self.learner.outputs(np.concatenate([batch.next_observations, actions], 1), "critic", target=True)
         return batch.rewards / self.value_unit + batch.discounts * (q.min(1) - self.learned_temperature * log_probs)
 
-    def policy_loss(self, observations: np.ndarray) -> tuple[float, dict[str, np.ndarray]]:
-        """The mean of α log π(a | s) - Q(s, a) by the lowest critic, for an a drawn from the policy.
+    def policy_gradients(self, observations: np.ndarray) -> tuple[float, dict[str, np.ndarray]]:
+        """The actor's loss is the mean of α log π(a | s) - Q(s, a) by the lowest critic, for a drawn from the policy.
 
         Returns:
-            That loss; and its gradients for the actor's outputs and "log_std", with that of the temperature's own loss,
-            -log α (log π + target entropy).
+            That loss, which training does not use; and its gradients for the actor's outputs and "log_std", with
+            that of the temperature's own loss, -log α (log π + target entropy).
         """
         temperature, (size, width) = self.learned_temperature, observations.shape
         actions, log_probs, offsets = self.distribution.rsample(self.learner.outputs(observations), self.rng)
@@ -158,7 +160,8 @@ class SAC(vq.CriticAgent, vq.ReplayAgent, kind="sac"):
         q = self.learner.outputs(inputs, "critic")
         is_lowest = np.arange(q.shape[1]) == q.argmin(1)[:, None]
         action_gradients = self.learner.input_gradients(inputs, is_lowest, "critic")[:, width:]
-        # For a = tanh(mean + offset), a grows with the mean by 1 - a², and log π by 2a.
+        # With a = tanh(mean + offset) and offset = σε: ∂a/∂mean = 1 - a², and ∂log π/∂mean = 2a. Since
+        # ∂offset/∂log σ = offset, log σ gets the mean's gradient times that, and -α from the -log σ within log π.
         mean_gradients = (2 * temperature * actions - action_gradients * (1 - actions * actions)) / size
         entropy = -log_probs.sum() / size
         return -temperature * entropy - np.vdot(q, is_lowest) / size, {
@@ -171,13 +174,21 @@ class SAC(vq.CriticAgent, vq.ReplayAgent, kind="sac"):
         return {**(super().describe_policy() or {}), "log_std": self.distribution.log_std.tolist(), "squash": "tanh"}
 
     def cost_of_training(self, steps: int) -> "vq.Estimate":
-        """An update reads the actor and the critics twice each. It differentiates the actor once, and them twice."""
-        actor, critic = self.learner.circuits_per_sample(), self.learner.circuits_per_sample("critic")
-        each = self.batch_size * (2 * actor[0] + sum(actor) + 2 * critic[0] + 2 * sum(critic))
+        actor_forward, actor_shifts = self.learner.circuits_per_sample()
+        critic_forward, critic_shifts = self.learner.circuits_per_sample("critic")
+        # An update evaluates the actor twice and differentiates it once. It evaluates the critics twice and
+        # differentiates them twice. Each of those is a job, and a gradient takes one more, for its forward pass.
+        per_sample = 3 * actor_forward + actor_shifts + 4 * critic_forward + 2 * critic_shifts
+        jobs_per_update = 4 + (6 if critic_forward else 0)
         acting = max(0, min(steps, self.steps + steps - self.warmup))
-        updates, jobs_each = acting // self.update_every, 10 if critic[0] else 4
-        return vq.Estimate(max(1, acting + updates * jobs_each), acting * actor[0] + updates * each)
+        updates = acting // self.update_every
+        circuits = acting * actor_forward + updates * self.batch_size * per_sample
+        return vq.Estimate(max(1, acting + updates * jobs_per_update), circuits)
 
-    def _random_run(self) -> tuple[np.ndarray, int]:
+    def _next_random_action(self, state: tuple[np.ndarray, int] | None) -> tuple[np.ndarray, int]:
+        """An action, and how many more times to repeat it. A run has n or more steps with probability 1 / n."""
+        action, repeats_left = state or (None, 0)
+        if action is not None and repeats_left:
+            return action, repeats_left - 1
         action = self.rng.uniform(-1, 1, len(self.actions)).astype(np.float32)
         return action, min(int(1 / (1 - self.rng.random())), self.longest_run) - 1

@@ -31,7 +31,8 @@ class Transition:
         terminated: The episode has reached a terminal state, which has no value.
         truncated: The episode was cut short, by a time limit or the end of `fit`, so its value goes on.
         mask, next_mask: True for each allowed action, or None if all are.
-        state, next_state: The policy's own state, as `Agent.act` was given it and as it returned it.
+        state, next_state: The policy's own state, and not the environment's, as `Agent.act` was given it and
+            as it returned it.
         env: Which of the environments this was, from 0.
         first: Whether this is an episode's first step. Any earlier episode in this environment is then over.
     """
@@ -134,10 +135,14 @@ class Collector:
         return new
 
     def step(self, policy: Policy, steps_left: float = math.inf) -> list[Transition]:
-        """One step in each running episode, or in `steps_left` of them. The budget's last steps count as truncated."""
+        """One step in each running episode, or in `steps_left` of them.
+
+        The steps that use up the budget are marked as truncated. Their episodes stay running, as do those that got no
+        last step, until the caller abandons them.
+        """
         envs, meters, episodes = self.envs, self._reward_meters, self.running
         out_of_steps = len(episodes) >= steps_left
-        if out_of_steps and envs.can_replay:  # a vector environment steps all or none
+        if out_of_steps and envs.are_separate:  # a vector environment steps all at once, and may pass the budget
             episodes = episodes[: int(steps_left)]
         features, masks, states = [], [], []
         for episode in episodes:
@@ -203,12 +208,12 @@ class Collector:
     def replay(self, layout: Layout, normalisers: Normalisers) -> None:
         """Brings the environments back to where the running episodes are, after loading or after someone used them.
 
-        If they do not get there, because an episode does not follow from its seed and actions, they are abandoned.
+        If any does not get there, because its episode does not follow from the seed and actions, all are abandoned.
         """
-        with normalisers.frozen_at({}):
-            # Normalised observations come out otherwise, since the statistics have moved on.
+        with normalisers.frozen_at(normalisers.read()):
+            # Normalised observations cannot be compared, since the statistics have changed since they were made.
             compared = None if normalisers.change_observations else layout
-            fits = self.envs.can_replay and all(episode.env < self.envs.size for episode in self.running)
+            fits = self.envs.are_separate and all(episode.env < self.envs.size for episode in self.running)
             if not fits or not all(self._replay_episode(episode, compared) for episode in self.running):
                 self.abandon_episodes()
         self.encode_again(self.encode)

@@ -118,7 +118,9 @@ class TrainingLoop:
                     return
             if len(collector.running) < size:
                 agent._before_episodes()
-                for episode in collector.start_episodes(last_step - agent.steps if collector.envs.can_replay else size):
+                for episode in collector.start_episodes(
+                    last_step - agent.steps if collector.envs.are_separate else size
+                ):
                     episode.logs = agent.metrics()
             if agent._before_acting:
                 agent._before_acting(collector.running)

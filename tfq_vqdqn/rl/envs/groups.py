@@ -23,7 +23,7 @@ class EnvList:
         mask_readers: For each environment, the function that finds the mask in an observation and its info.
     """
 
-    can_replay = True
+    are_separate = True
 
     def __init__(self, envs: Sequence[gym.Env], first_seed: int, limit: int | None) -> None:
         self.size = len(envs)
@@ -45,7 +45,7 @@ class EnvList:
 class VectorEnvGroup:
     """A vector environment, in any of its modes of resetting, with the attributes and methods of `EnvList`."""
 
-    can_replay = False
+    are_separate = False
 
     def __init__(self, env: VectorEnv, first_seed: int, limit: int | None) -> None:
         self._env, self.size = env, env.num_envs

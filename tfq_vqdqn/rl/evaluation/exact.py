@@ -47,14 +47,14 @@ def exact_q_values(env: gym.Env, gamma: float) -> tuple[list[int], np.ndarray] |
 
 
 def _transitions(table: Mapping[int, Any], states: list[int]) -> Iterator[tuple[int, int, float, float]]:
-    """(entry of Q, next state's place, expected reward, chance of going on). `states` grows as more are reached."""
+    """(entry of Q, next state's place, expected reward, probability of going on). It adds new ones to `states`."""
     places, entries = {state: place for place, state in enumerate(states)}, itertools.count()
     for state in states:
         for action, entry in zip(sorted(table[state]), entries, strict=False):
-            for chance, after, reward, terminated in table[state][action]:
-                if chance and not terminated and places.setdefault(after, len(states)) == len(states):
+            for probability, after, reward, terminated in table[state][action]:
+                if probability and not terminated and places.setdefault(after, len(states)) == len(states):
                     states.append(after)
-                yield entry, places.get(after, 0), chance * reward, chance * (not terminated)
+                yield entry, places.get(after, 0), probability * reward, probability * (not terminated)
 
 
 def q_errors(agent: Any, env: gym.Env) -> dict[str, float]:
