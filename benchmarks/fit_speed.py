@@ -1,4 +1,7 @@
-"""Whole `fit` steps, start-up, memory and threads: python benchmarks/fit_speed.py"""
+"""Whole `fit` steps, start-up, memory and threads: python benchmarks/fit_speed.py
+
+Where TensorFlow Quantum is installed, it instead compares the two engines.
+"""
 
 import os
 import random
@@ -12,7 +15,11 @@ import numpy as np
 from timing import run_peer, seconds, use_one_core
 
 import tfq_vqdqn as vq
+from tfq_vqdqn.models.engines import has_tfq
 
+LAKE = "vqdqn/FrozenLake-v0"
+PAPER = {"gamma": 0.999, "batch_size": 5, "memory": 80, "exploration": vq.PaperLakeEpsilon()}
+W2 = {"layers": 5, "bias": False}
 FRESH_PROCESS = """
 import resource, time, gymnasium as gym, tfq_vqdqn as vq
 vq.DQN, vq.QNetwork
@@ -95,34 +102,34 @@ def own_callback():
     return [vq.keras.callbacks.LambdaCallback(on_epoch_end=lambda episode, logs: None)]
 
 
-fresh_process(16, 5)  # warms Numba's cache, for threads too
-print("compile and first update in a new process: {:.2f} s, adding {:.0f} MB".format(*fresh_process(5, 3)))
-for layers in (100, 5):
-    _, megabytes, on_all_cores = fresh_process(16, layers, loaded=True)
-    print(f"16 qubits, {layers} layers, batch 16: adds {megabytes:.0f} MB more")
-cores = len(os.sched_getaffinity(0))
-use_one_core()
-print(f"16 qubits: {fresh_process(16, 5)[2] / on_all_cores:.2f}× faster on {cores} cores than on one")
+def compare_engines():
+    use_one_core()
+    tfq, fused = fit_step(LAKE, "tfq", 1000, {}, **PAPER), fit_step(LAKE, "fused", 30_000, {}, **PAPER)
+    plain = tfq_acting_call() + run_peer("tfq_stock", "W1")["wall_us"]
+    print(f"lake: plain TFQ loop {plain:,.0f} µs; TFQ engine {tfq:,.0f} µs; fused {fused:.1f} µs; {tfq / fused:.0f}×")
+    tfq, fused = fit_step("CartPole-v1", "tfq", 50, W2), fit_step("CartPole-v1", "fused", 10_000, W2)
+    print(f"CartPole: TFQ engine {tfq:,.0f} µs; fused {fused:.1f} µs; {tfq / fused:.0f}×")
 
-lake = "vqdqn/FrozenLake-v0"
-paper = {"gamma": 0.999, "batch_size": 5, "memory": 80, "exploration": vq.PaperLakeEpsilon()}
-bare, tfq = bare_step(lake), fit_step(lake, "tfq", 3000, {}, **paper)
-plain = tfq_acting_call() + run_peer("tfq_stock", "W1")["wall_us"]
-print(
-    f"lake: env.step {bare:.1f} µs; plain TFQ loop {plain:,.0f} µs; TFQ engine {tfq:,.0f} µs ({tfq / plain:.2f} of it)"
-)
-for label, callbacks in {"no callback": list, "EarlyStopping": stock_callbacks, "own callback": own_callback}.items():
-    fused = fit_step(lake, "fused", 30_000, {}, callbacks, **paper)
-    print(f"lake, fused, {label}: {fused:.1f} µs = {fused / bare:.1f}× env.step, {tfq / fused:.0f}× faster than TFQ")
-w2 = {"layers": 5, "bias": False}
-bare, fused, tfq = (
-    bare_step("CartPole-v1"),
-    fit_step("CartPole-v1", "fused", 20_000, w2),
-    fit_step("CartPole-v1", "tfq", 100, w2),
-)
-print(
-    f"CartPole: env.step {bare:.1f} µs; fused {fused:.1f} µs = {fused / bare:.1f}× env.step, "
-    f"{tfq / fused:.0f}× faster than TFQ"
-)
-plain, hybrid = supervised_batch(False), supervised_batch(True)
-print(f"Keras's fit, a batch of 32: {hybrid:.0f} µs with the circuit, {plain:.0f} µs without; {hybrid / plain:.2f}×")
+
+def time_fused_engine():
+    fresh_process(16, 5)  # warms Numba's cache, for threads too
+    print("compile and first update in a new process: {:.2f} s, adding {:.0f} MB".format(*fresh_process(5, 3)))
+    for layers in (100, 5):
+        _, megabytes, on_all_cores = fresh_process(16, layers, loaded=True)
+        print(f"16 qubits, {layers} layers, batch 16: adds {megabytes:.0f} MB more")
+    cores = len(os.sched_getaffinity(0))
+    use_one_core()
+    print(f"16 qubits: {fresh_process(16, 5)[2] / on_all_cores:.2f}× faster on {cores} cores than on one")
+
+    print(f"A bare env.step: {bare_step(LAKE):.1f} µs on the lake, {bare_step('CartPole-v1'):.1f} µs on CartPole")
+    for label, callbacks in {"none": list, "EarlyStopping": stock_callbacks, "one's own": own_callback}.items():
+        print(f"lake, callback {label}: {fit_step(LAKE, 'fused', 30_000, {}, callbacks, **PAPER):.1f} µs")
+    print(f"CartPole: {fit_step('CartPole-v1', 'fused', 20_000, W2):.1f} µs")
+    plain, hybrid = supervised_batch(False), supervised_batch(True)
+    print(f"Keras's fit on 32 samples: {hybrid:.0f} µs with the circuit, {plain:.0f} µs without; {hybrid / plain:.2f}×")
+
+
+if has_tfq():
+    compare_engines()
+else:
+    time_fused_engine()
