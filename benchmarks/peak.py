@@ -71,8 +71,8 @@ sizes = parser.parse_args().qubits
 use_one_core()
 peaks = {lanes: peak(lanes) for lanes in WIDTHS}
 print("Peak multiply-adds a second:", ", ".join(f"{rate / 1e9:.1f} G on {n} lanes" for n, rate in peaks.items()))
-print("\n| Qubits | Lanes | Multiply-adds | ms | Of this width's peak | Of the higher peak | Against 8 lanes |")
-print("|---|---|---|---|---|---|---|")
+print("\n| Qubits | Lanes | Multiply-adds | ms | Of the peak | Against 8 lanes |")
+print("|---|---|---|---|---|---|")
 for qubits in sizes:
     stage, weights = layered_circuit(qubits, LAYERS)
     features = np.random.default_rng(0).uniform(-1, 1, (BATCH, qubits)).astype(np.float32)
@@ -83,5 +83,5 @@ for qubits in sizes:
     for lanes, model, taken in zip(WIDTHS, models, times, strict=True):
         work = multiply_adds(model.network.simulators[0])
         name = f"{lanes} (chosen)" if lanes == chosen else lanes
-        shares = f"{work / taken / peaks[lanes]:.0%} | {work / taken / max(peaks.values()):.0%}"
-        print(f"| {qubits} | {name} | {work / 1e6:,.0f} M | {1e3 * taken:.2f} | {shares} | {times[0] / taken:.2f}× |")
+        share = work / taken / max(peaks.values())
+        print(f"| {qubits} | {name} | {work / 1e6:,.0f} M | {1e3 * taken:.2f} | {share:.0%} | {times[0] / taken:.2f}× |")

@@ -7,7 +7,6 @@ Q-values of a single state. With "+sac" or "+lstm", jax_sac.py or jax_lstm.py ta
 import jax
 import jax.numpy as jnp
 import jax_lstm
-import jax_sac
 from common import DECAY, EPS, GAMMA, LR, NORM_EPS, POOL, measure, timed
 
 jax.config.update("jax_cpu_enable_async_dispatch", False)
@@ -36,6 +35,8 @@ def between_dense_layers(circuit, kind):
 
 def run(peer, w, q):
     if "+sac" in w.variant:
+        import jax_sac  # which needs Optax, and only the peers have that
+
         return jax_sac.run(peer, w, q)
     if "+lstm" in w.variant:
         return jax_lstm.run(peer, w, q)
