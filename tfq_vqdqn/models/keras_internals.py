@@ -275,6 +275,6 @@ class Graph:
                 if not hasattr(error, "_keras_call_info_injected") or error.__context__ is None:
                     raise
                 raise error.__context__ from error.__context__.__cause__
-        inputs = [*(self._tensor(array, "") for array in arrays), *self._captured]
+        inputs = [*(self._tensor(array, None) for array in arrays), *self._captured]
         results = self._execute(self._name, self._outputs, inputs, self._attributes, self._context())
         return [tensor.numpy() for tensor in results]
