@@ -84,4 +84,6 @@ for qubits in sizes:
         work = multiply_adds(model.network.simulators[0])
         name = f"{lanes} (chosen)" if lanes == chosen else lanes
         share = work / taken / max(peaks.values())
-        print(f"| {qubits} | {name} | {work / 1e6:,.0f} M | {1e3 * taken:.2f} | {share:.0%} | {times[0] / taken:.2f}× |")
+        print(
+            f"| {qubits} | {name} | {work / 1e6:,.0f} M | {1e3 * taken:.2f} | {share:.0%} | {times[0] / taken:.2f}× |"
+        )

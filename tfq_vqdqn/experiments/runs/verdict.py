@@ -38,7 +38,8 @@ def _agent(config: Config) -> str:
     if not config.quantum:
         return f"Agent: {name} with a classical network."
     circuit = f"a circuit of {model.qubits} qubit(s) and {model.layers} layer(s)"
-    return f"Agent: {name} with {circuit}{' between Dense layers' if model.kind == 'hybrid' else ''}."
+    place = {"hybrid": " between Dense layers", "recurrent": " in each gate of an LSTM"}.get(model.kind, "")
+    return f"Agent: {name} with {circuit}{place}."
 
 
 def _training(result: Mapping[str, Any]) -> str:
@@ -70,4 +71,4 @@ def _final_test(result: Mapping[str, Any], target: float | None) -> str:
         text += f", which {'reaches' if result['solved'] else 'misses'} the target {target:g}"
     if random := result.get("random"):
         text += f"; random play gets {return_text(random['mean_return'], random['interval'])}"
-    return f"{text}." if beats_random(result) else f"{text}. That is no better than random play."
+    return f"{text}." if beats_random(result) else f"{text}. That is not clearly better than random play."
