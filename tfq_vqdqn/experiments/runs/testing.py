@@ -1,7 +1,7 @@
 """A run's evaluations during training, and its final test."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 import gymnasium as gym
@@ -72,10 +72,7 @@ class Tester:
 
     def random_play(self) -> dict[str, Any]:
         """The level that the final test must beat."""
-        played = self._endless_episode(self._config.test_env)
-        if played is None:
-            with self._make_env.of(self._config.test_env)() as env:
-                played = self._play_randomly(env, _RANDOM_EPISODES, self._agent.seed, self._test_steps // 2)
+        played = self._endless_episode(self._config.test_env) or self._play_randomly_on_test_env()
         return {"mean_return": played.mean_return, "interval": played.interval, "episodes": len(played.returns)}
 
     @property
@@ -112,6 +109,10 @@ class Tester:
                     played = self._play_randomly(env, episodes=1, seed=0)
                     self._probes[key] = played if played.cut else None
         return self._probes[key]
+
+    def _play_randomly_on_test_env(self) -> Evaluation:
+        with closing(self._make_env.of(self._config.test_env)()) as env:
+            return self._play_randomly(env, _RANDOM_EPISODES, self._agent.seed, self._test_steps // 2)
 
     def _play_randomly(self, env: gym.Env, episodes: int, seed: int, steps: int = 0) -> Evaluation:
         policy = random_policy(self._agent.actions, derive_seed(seed, "random"))
