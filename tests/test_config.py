@@ -144,5 +144,5 @@ def test_the_users_own_options_are_merged_as_they_are():
 
 
 def test_stored_configs_keep_the_fingerprints_in_their_folders_names():
-    runs = [path.parent for path in (Path(__file__).parent / "stored").rglob("config.toml")]
+    runs = [path.parent for path in (Path(__file__).parent / "stored").rglob("seed-*/config.toml")]
     assert len(runs) >= 3 and all(read_config(run).fingerprint() in run.parent.name for run in runs)

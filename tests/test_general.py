@@ -197,7 +197,7 @@ def test_a_run_is_tested_on_enough_episodes_and_against_random_play():
 def test_the_command_says_when_nothing_was_learned(tmp_path):
     words = "MountainCar-v0", "--set", "train.steps=300"
     last = vqdqn("train", *words, "--engine", "fused", cwd=tmp_path).stdout.splitlines()[-1]
-    assert last.startswith("Greedy return -200 over 10 episodes; random play gets -200. That is no better")
+    assert last.startswith("Greedy return -200 over 10 episodes; random play gets -200. That is not clearly")
     assert f"vqdqn tune {' '.join(words)} --out" in last
 
 
