@@ -172,14 +172,14 @@ def test_a_run_can_switch_engines(lake, reference):
         lambda: {"optimizer": optimizers.SGD(0.1), "loss": "mae"},
     ],
 )
-def test_other_optimizers_and_losses_train_alike_through_the_operation(lake, compiled):
+def test_other_optimizers_and_losses_train_alike_on_both_engines(lake, compiled):
     values = []
     for engine in ("tfq", "fused"):
         agent = vq.DQN(vq.QNetwork.for_env(lake, init_spread=1.0, rotations="y", seed=0), batch_size=2, seed=0)
         agent.compile(engine=engine, **compiled())
         agent.fit(lake, steps=8, verbose=0)
         values.append(agent.predict(range(16)))
-    assert agent.path == "operation"
+    assert agent.path == ("kernels" if "loss" in compiled() else "operation")
     np.testing.assert_allclose(*values, atol=5e-3)
 
 

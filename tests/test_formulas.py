@@ -324,7 +324,9 @@ def test_whatever_cirq_can_decompose_is_accepted(operation, engine):
     circuit = cirq.Circuit(cirq.ry(x + 1)(a), cirq.rx(y)(b), cirq.ry(w)(c), operation, cirq.H(c))
     readouts = [[(1, cirq.Z(a) * cirq.Y(b)), (1, cirq.Z(c))], [(1, cirq.X(a)), (1, cirq.Y(c))]]
     model = vq.keras.models.clone_model(model_of(circuit, readouts, engine=engine))
-    expected = by_cirq(circuit, readouts, model.symbol_values() | {"x": 0.3, "y": -0.6})
+    # Cirq 1.5 cannot give values to the symbols in a U gate, but it can in that gate's rotations.
+    plain = cirq.Circuit(cirq.decompose(circuit, keep=lambda one: not isinstance(one.gate, QasmUGate)))
+    expected = by_cirq(plain, readouts, model.symbol_values() | {"x": 0.3, "y": -0.6})
     np.testing.assert_allclose(model([[0.3, -0.6]])[0], expected, atol=1e-4)
 
 

@@ -133,7 +133,7 @@ def test_tf_keras_is_switched_to_keras_2_only_for_tensorflow_quantum():
 
 @needs_tfq
 def test_keras_3_gets_one_sentence():
-    result = python("import tensorflow as tf; tf.keras.Model; import tfq_vqdqn as vq; vq.DQN", env=WITHOUT_SETTINGS)
+    result = python("import tensorflow as tf; tf.keras.Model; import tfq_vqdqn as vq; vq.MLP", env=WITHOUT_SETTINGS)
     assert "import tfq_vqdqn before" in result.stderr.splitlines()[-1]
 
 

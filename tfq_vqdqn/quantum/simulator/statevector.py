@@ -154,7 +154,7 @@ def _rewind_tile(model: "StateVector", index: int, base_at: int, sample: int) ->
     sweep, state, adjoint = model.sweeps[index], part(model, sample, model.state), part(model, sample, model.adjoint)
     first, last = max(sweep.gates_from, model.first_trainable), sweep.gates_to - 1
     by_gates, in_passes = _how_to_copy(index, sample, last + 1 - first)
-    homes = within(model, sweep, base_at, state), within(model, sweep, base_at, adjoint)
+    in_states = within(model, sweep, base_at, state), within(model, sweep, base_at, adjoint)
     copied = by_gates or in_passes
     tiles = packed(model.state_tile if copied else state), packed(model.adjoint_tile if copied else adjoint)
     if in_passes:
@@ -167,9 +167,9 @@ def _rewind_tile(model: "StateVector", index: int, base_at: int, sample: int) ->
         x_sign, z_sign = _signs(model, gate, model.indices[base_at], sample)
         quaternion = _quaternion(model, number, sample, x_sign, z_sign)
         if by_gates and number == last:
-            along_x, along_y, along_z = undo_gate(model.pairs, gate, quaternion, homes, tiles)
+            along_x, along_y, along_z = undo_gate(model.pairs, gate, quaternion, in_states, tiles)
         elif by_gates and number == first:
-            along_x, along_y, along_z = undo_gate(model.pairs, gate, quaternion, tiles, homes)
+            along_x, along_y, along_z = undo_gate(model.pairs, gate, quaternion, tiles, in_states)
         else:
             along_x, along_y, along_z = undo_gate(model.pairs, gate, quaternion, tiles, tiles)
         add(model.torques, 3 * number, sample, along_x * x_sign)
