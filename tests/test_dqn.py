@@ -190,3 +190,8 @@ def test_any_keras_model_takes_the_inputs_it_declares(lake):
         agent.compile(vq.RMSprop())
         assert np.isfinite(agent.fit(lake, steps=30, verbose=0).history["loss"][-1])
         assert agent.encoding.kind == kind
+
+
+def test_the_cost_of_a_long_budget_counts_all_its_greedy_actions(lake):
+    agent = make_agent(lake, warmup=10**7, exploration=vq.ConstantEpsilon(epsilon=0.5))
+    assert agent.cost_of_training(10**6).circuits == pytest.approx(500_000, rel=1e-3)

@@ -30,7 +30,7 @@ def test_imports_point_one_way():
 ADAPTERS = {"keras_internals.py", "aer_internals.py", "optimizer_internals.py", "kernel_cache.py", "backend.py"}
 # These have an underscore, but their libraries document them.
 DOCUMENTED = {
-    *("_replace", "_asdict", "_make", "_fields", "_field_defaults", "_exit"),  # the standard library
+    *("_replace", "_asdict", "_fields", "_field_defaults", "_exit"),  # the standard library
     *("_build_learning_rate", "_serialize_hyperparameter"),  # for subclasses of Keras's optimizer
     *("_numba_type_", "_print"),
 }

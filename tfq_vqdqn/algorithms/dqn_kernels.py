@@ -6,7 +6,7 @@ import numpy as np
 
 from tfq_vqdqn.models.training.flat_optimizer import FlatOptimizer, guarded_step
 from tfq_vqdqn.quantum.simulator.lanes import Pointer, advance, floats, lanes_of, vectors
-from tfq_vqdqn.quantum.simulator.native import Struct, entry_kernel, inline_kernel, pasted_kernel
+from tfq_vqdqn.quantum.simulator.native import Struct, early_inline_kernel, entry_kernel, inline_kernel
 from tfq_vqdqn.quantum.simulator.network import (
     Network,
     backward,
@@ -53,7 +53,7 @@ def _best_action(q: Pointer, lane: int, blocked: Pointer, actions: int) -> int:
     return best
 
 
-@pasted_kernel
+@early_inline_kernel
 def _block_gradient(worker: Worker, memory: ReplayBuffer, first: int, count: int) -> float:
     """Adds the gradient of one block of transitions to the network's, and returns their summed loss."""
     network, rows = worker.network, advance(memory.batch, first)
@@ -93,7 +93,7 @@ def _block_gradient(worker: Worker, memory: ReplayBuffer, first: int, count: int
     return loss * worker.loss_factor
 
 
-@pasted_kernel
+@early_inline_kernel
 def _batch_gradient(worker: Worker, memory: ReplayBuffer, start: int, stop: int) -> float:
     loss, lanes = 0.0, worker.network.lanes
     clear_gradient(worker.network)

@@ -148,7 +148,9 @@ class SAC(vq.CriticAgent, vq.ReplayAgent, kind="sac"):
         return batch.rewards / self.value_unit + batch.discounts * (q.min(1) - self.learned_temperature * log_probs)
 
     def policy_gradients(self, observations: np.ndarray) -> tuple[float, dict[str, np.ndarray]]:
-        """The actor's loss is the mean of α log π(a | s) - Q(s, a) by the lowest critic, for a drawn from the policy.
+        """The gradients of the actor's loss, which is the mean of α log π(a | s) - Q(s, a).
+
+        Each action a is sampled from the policy, and Q is the lowest of the critics' values for it.
 
         Returns:
             That loss, which training does not use; and its gradients for the actor's outputs and "log_std", with

@@ -44,10 +44,11 @@ def inline_kernel(function: Callable[..., Any]) -> Any:
     return numba.njit(forceinline=True, **_INNER_OPTIONS)(function)
 
 
-def pasted_kernel(function: Callable[..., Any]) -> Any:
-    """A kernel that Numba pastes into its caller, for a thin layer over large kernels.
+def early_inline_kernel(function: Callable[..., Any]) -> Any:
+    """A thin wrapper of large kernels, which Numba inlines before it compiles the caller.
 
-    Every kernel that is compiled by itself optimises all that it calls once more, which takes seconds.
+    An `inline_kernel` is first compiled by itself, and LLVM then optimises all that it calls once more, which takes
+    seconds.
     """
     return numba.njit(inline="always", **_INNER_OPTIONS)(function)
 

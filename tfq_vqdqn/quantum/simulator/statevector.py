@@ -18,7 +18,7 @@ from tfq_vqdqn.quantum.simulator.lanes import (
     vectors,
 )
 from tfq_vqdqn.quantum.simulator.limits import check_size
-from tfq_vqdqn.quantum.simulator.native import Struct, fill, inline_kernel, kernel, pasted_kernel
+from tfq_vqdqn.quantum.simulator.native import Struct, early_inline_kernel, fill, inline_kernel, kernel
 from tfq_vqdqn.quantum.simulator.observables import add_terms, count_chunks, seed_adjoint, sum_terms
 from tfq_vqdqn.quantum.simulator.program import TILE_BITS, Program, lower
 from tfq_vqdqn.quantum.simulator.tiles import (
@@ -73,7 +73,7 @@ def _how_to_copy(index: int, sample: int, gates: int) -> tuple[bool, bool]:
     return index > 0 and gates > 1, index > 0 and gates == 1
 
 
-@pasted_kernel
+@early_inline_kernel
 def _sweep_tile(model: "StateVector", index: int, base_at: int, sample: int, room: Pointer) -> None:
     """Applies the gates of sweep `index` to one tile, which it copies to `room` meanwhile."""
     sweep, state = model.sweeps[index], part(model, sample, model.state)
@@ -119,7 +119,7 @@ def take_tasks(model: "StateVector", room: Pointer) -> int:
     return done
 
 
-@pasted_kernel
+@early_inline_kernel
 def _do_job(model: "StateVector", job: int, sample: int, tasks: range) -> None:
     """Does the tasks, together with any threads that are watching the board."""
     if len(tasks) == 1:
@@ -130,7 +130,7 @@ def _do_job(model: "StateVector", job: int, sample: int, tasks: range) -> None:
         task_board.wait_for(model.board, tasks)
 
 
-@pasted_kernel
+@early_inline_kernel
 def _run(model: "StateVector", sample: int, values: Pointer) -> None:
     state = part(model, sample, model.state)
     fill(state, 2 * entries(model, sample), 0)
@@ -148,13 +148,13 @@ def _run(model: "StateVector", sample: int, values: Pointer) -> None:
             add_terms(model, sample, advance(model.term_sums, k * model.term_count), values)
 
 
-@pasted_kernel
+@early_inline_kernel
 def _rewind_tile(model: "StateVector", index: int, base_at: int, sample: int) -> None:
     """Undoes `_sweep_tile` on the state and the adjoint, and adds to the gates' torques, which `gates.py` defines."""
     sweep, state, adjoint = model.sweeps[index], part(model, sample, model.state), part(model, sample, model.adjoint)
     first, last = max(sweep.gates_from, model.first_trainable), sweep.gates_to - 1
     by_gates, in_passes = _how_to_copy(index, sample, last + 1 - first)
-    in_states = within(model, sweep, base_at, state), within(model, sweep, base_at, adjoint)
+    tiles_in_place = within(model, sweep, base_at, state), within(model, sweep, base_at, adjoint)
     copied = by_gates or in_passes
     tiles = packed(model.state_tile if copied else state), packed(model.adjoint_tile if copied else adjoint)
     if in_passes:
@@ -167,9 +167,9 @@ def _rewind_tile(model: "StateVector", index: int, base_at: int, sample: int) ->
         x_sign, z_sign = _signs(model, gate, model.indices[base_at], sample)
         quaternion = _quaternion(model, number, sample, x_sign, z_sign)
         if by_gates and number == last:
-            along_x, along_y, along_z = undo_gate(model.pairs, gate, quaternion, in_states, tiles)
+            along_x, along_y, along_z = undo_gate(model.pairs, gate, quaternion, tiles_in_place, tiles)
         elif by_gates and number == first:
-            along_x, along_y, along_z = undo_gate(model.pairs, gate, quaternion, tiles, in_states)
+            along_x, along_y, along_z = undo_gate(model.pairs, gate, quaternion, tiles, tiles_in_place)
         else:
             along_x, along_y, along_z = undo_gate(model.pairs, gate, quaternion, tiles, tiles)
         add(model.torques, 3 * number, sample, along_x * x_sign)
@@ -180,7 +180,7 @@ def _rewind_tile(model: "StateVector", index: int, base_at: int, sample: int) ->
         scatter(model, sweep, base_at, sample, model.adjoint_tile, adjoint)
 
 
-@pasted_kernel
+@early_inline_kernel
 def _rewind(model: "StateVector", sample: int, cotangents: Pointer) -> None:
     """Undoes the gates back to the first trainable one."""
     seed_adjoint(model, sample, cotangents, part(model, sample, model.state), part(model, sample, model.adjoint))

@@ -47,22 +47,19 @@ class RolloutBuffer:
             own[-1] = own[-1]._replace(done=True)
             self.episodes += 1
         mask = self._all_allowed if step.mask is None else step.mask
-        terminated, done = step.terminated, step.terminated or step.truncated
-        row = (
+        row = Rollout(
             step.observation,
             step.action,
             step.reward,
             step.next_observation,
-            terminated,
-            done,
+            step.terminated,
+            step.done,
             mask,
             outputs,
             log_std,
             step.env,
         )
-        own.append(Rollout._make(row))
-        self._count += 1
-        self.episodes += done
+        self._add(row)
 
     def take(self, whole_episodes: bool = False) -> Rollout:
         """Removes and returns all steps, or only those of episodes that have ended."""

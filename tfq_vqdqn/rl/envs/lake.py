@@ -28,13 +28,13 @@ class FrozenLake(FrozenLakeEnv):
         super().__init__(
             render_mode, map_name=map_name, is_slippery=is_slippery, reward_schedule=reward_schedule, **options
         )
-        self._draws_or_shows = is_slippery or render_mode == "human"
+        self._is_slippery_or_rendered = is_slippery or render_mode == "human"
         self._starts = np.flatnonzero(self.initial_state_distrib).tolist()
 
     # Gymnasium draws a random number even where there is one outcome, which costs more than a fused update.
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[int, dict[str, Any]]:
-        if len(self._starts) > 1 or self._draws_or_shows:
+        if len(self._starts) > 1 or self._is_slippery_or_rendered:
             return super().reset(seed=seed, options=options)
         gym.Env.reset(self, seed=seed)
         self.s, self.lastaction = self._starts[0], None
@@ -42,7 +42,7 @@ class FrozenLake(FrozenLakeEnv):
 
     def step(self, action: Any) -> tuple[int, Any, bool, bool, dict[str, Any]]:
         outcomes = self.P[self.s][action]
-        if len(outcomes) > 1 or self._draws_or_shows:
+        if len(outcomes) > 1 or self._is_slippery_or_rendered:
             return super().step(action)
         probability, self.s, reward, terminated = outcomes[0]
         self.lastaction = action
